@@ -1,0 +1,143 @@
+//! A consistent copy of a folder that is being written.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use camino::Utf8Path;
+
+use crate::copier::Method;
+use crate::cut::{self, Culprit};
+use crate::error::Error;
+use crate::mirror::Mirror;
+use crate::progress::{Meter, Progress};
+use crate::rules::Rules;
+use crate::tree::fill_new_folder;
+
+/// The first attempt copies everything and may alone outlast the time limit.
+const MIN_ATTEMPTS: u32 = 3;
+/// Leaves the processor to the writer between attempts.
+const PAUSE: Duration = Duration::from_millis(2);
+
+/// Copies `source` to `dest`, which must not exist, as it was at one instant during the call.
+///
+/// The source is only read. The copy is what a crash at that instant would have left, so it holds
+/// every write that finished before the call. On failure `dest` is removed.
+///
+/// Modes, mtimes and holes are kept, and owners too for root; the top folder is made private. No
+/// route leads from the copy to anything else: a link into the source points into the copy, a link
+/// out of it is replaced by a copy of its target, and hard links become separate files.
+///
+/// # Why the copy is consistent
+///
+/// Each attempt copies what has changed, tops up the logs until it catches them in a gap between
+/// two writes, and takes that moment as the instant. It then looks at every file, link and folder
+/// again. Whatever is the same after the instant as it was before is taken to have been so at it;
+/// anything else is mended, page by page, for the next attempt.
+///
+/// "The same" means inode, size, mtime and ctime, and also content, unless the timestamps can be
+/// shown to miss nothing: the clock has ticked since the last change, no write is in flight and no
+/// process has the file in a shared mapping. That can be shown only on Linux, outside containers,
+/// on ext4, XFS and btrfs. A log may grow after the instant, but what was copied is compared.
+///
+/// # Limits
+///
+/// - Bytes that change and change back between the two readings go unseen in a log, through a
+///   mapping, or within one clock tick.
+/// - A file that is not a log must go without a write call for as long as it takes to read it once
+///   or twice. Otherwise the result is [`Error::NeverSettled`].
+/// - On Linux, a process of root's that cannot be examined is assumed not to map files that only
+///   another user may write, and a direct or asynchronous write to land within two seconds.
+/// - The kernel holds up writes to a file while it reflinks it, which includes flushing it.
+/// - Extended attributes and access control lists are not kept.
+pub fn capture(
+    source: &Utf8Path,
+    dest: &Utf8Path,
+    rules: &Rules,
+    progress: &dyn Progress,
+) -> Result<Capture, Error> {
+    fill_new_folder(source, dest, |source, dest| {
+        let mut capture =
+            Capture { mirror: Mirror::new(source.into(), dest.into(), rules.clone()) };
+        capture.refresh(progress)?;
+        Ok(capture)
+    })
+}
+
+/// A copy made by [`capture`]. Dropping this leaves the copy in place.
+#[derive(Debug)]
+pub struct Capture {
+    mirror: Mirror,
+}
+
+/// What [`Capture::refresh`] changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Refreshed {
+    /// Files and links added, rewritten or removed.
+    pub files: u64,
+    /// Bytes written. A file that is new or was reflinked again counts in full.
+    pub bytes: u64,
+}
+
+impl Capture {
+    /// How the files were copied.
+    pub fn method(&self) -> Method {
+        self.mirror.copier.method()
+    }
+
+    /// The total length of the files in the copy.
+    pub fn bytes(&self) -> u64 {
+        self.mirror.files.iter().map(|file| file.found.status.size).sum()
+    }
+
+    /// What could not be copied, relative to the source: sockets, pipes, devices, and outward links
+    /// to those, to nothing, or to a folder that holds the source or the copy.
+    pub fn left_out(&self) -> &[PathBuf] {
+        &self.mirror.layout.left_out
+    }
+
+    /// The resolved files and folders outside the source that were copied in place of links.
+    pub fn outside_targets(&self) -> &[PathBuf] {
+        &self.mirror.layout.outside_targets
+    }
+
+    /// Brings the copy up to date, with the guarantee of [`capture`], writing only what changed.
+    ///
+    /// The copy must not have been changed or moved. On failure it stays, and is not consistent
+    /// until a later refresh succeeds.
+    pub fn refresh(&mut self, progress: &dyn Progress) -> Result<Refreshed, Error> {
+        self.mirror.unseal()?;
+        self.converge(&Meter::new(progress))?;
+        self.mirror.seal()?;
+        let (files, bytes) = self.mirror.tally();
+        Ok(Refreshed { files, bytes })
+    }
+
+    fn converge(&mut self, meter: &Meter) -> Result<(), Error> {
+        let (started, time_limit) = (Instant::now(), self.mirror.rules.time_limit);
+        let mut culprits = BTreeMap::<Culprit, u32>::new();
+        loop {
+            meter.check()?;
+            self.mirror.update(meter)?;
+            let Some(culprit) = cut::attempt(&mut self.mirror, meter)? else { return Ok(()) };
+            *culprits.entry(culprit).or_default() += 1;
+            if culprits.values().sum::<u32>() >= MIN_ATTEMPTS && started.elapsed() >= time_limit {
+                return Err(Error::NeverSettled {
+                    files: most_frequent_first(culprits),
+                    time_limit,
+                });
+            }
+            thread::sleep(PAUSE);
+        }
+    }
+}
+
+fn most_frequent_first(culprits: BTreeMap<Culprit, u32>) -> Vec<PathBuf> {
+    let mut culprits = Vec::from_iter(culprits);
+    culprits.sort_by_key(|&(_, count)| Reverse(count));
+    let name_top = |path: PathBuf| if path.as_os_str().is_empty() { ".".into() } else { path };
+    culprits.into_iter().map(|(path, _)| name_top(path)).collect()
+}

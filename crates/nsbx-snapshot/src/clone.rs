@@ -1,0 +1,86 @@
+//! Exact copies of files and folders that nobody is writing.
+
+use std::cmp::Reverse;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use camino::Utf8Path;
+use rustix::fs::FileType;
+use walkdir::WalkDir;
+
+use crate::copier::{Copier, Method, Original};
+use crate::error::{During, Error};
+use crate::progress::{Meter, Progress};
+use crate::status::Status;
+use crate::tree::{create_folder, fill_new_folder, walk};
+use crate::{parallel, platform};
+
+/// Copies a folder that nobody is writing to `dest`, which must not exist and is removed on failure.
+///
+/// Links are copied as links. Modes, mtimes and holes are kept, and owners too for root. Sockets,
+/// pipes and devices are left out.
+pub fn clone_tree(
+    source: &Utf8Path,
+    dest: &Utf8Path,
+    progress: &dyn Progress,
+) -> Result<Method, Error> {
+    fill_new_folder(source, dest, |source, dest| fill(source, dest, &Meter::new(progress)))
+}
+
+fn fill(source: &Path, dest: &Path, meter: &Meter) -> Result<Method, Error> {
+    meter.check()?;
+    let entries = walk(source, meter)?;
+    let of_kind = |kind| entries.iter().filter(move |(_, status)| status.kind() == kind);
+    of_kind(FileType::Directory).try_for_each(|(folder, _)| create_folder(&dest.join(folder)))?;
+    for (link, status) in of_kind(FileType::Symlink) {
+        let path = source.join(link);
+        status.make_link(&fs::read_link(&path).during("read", path)?, &dest.join(link))?;
+    }
+
+    let mut files: Vec<_> = of_kind(FileType::RegularFile).collect();
+    files.sort_by_key(|(_, status)| Reverse(status.size));
+    meter.plan(files.iter().map(|(_, status)| status.size).sum());
+    let copier = Copier::default();
+    parallel::for_each(files, |(file, _)| {
+        meter.check()?;
+        copier.copy(&Original::require(&source.join(file))?, &dest.join(file), meter)
+    })?;
+
+    for (folder, status) in of_kind(FileType::Directory).rev() {
+        status.apply_to_folder(&dest.join(folder))?;
+    }
+    Status::from(&fs::metadata(source).during("inspect", source)?).apply_to_folder(dest)?;
+    Ok(copier.method())
+}
+
+/// Copies one file, or what a link points to, to a path that must not exist.
+///
+/// Attributes are kept as by [`clone_tree`]. A failure leaves no partial file.
+pub fn clone_file(source: &Utf8Path, dest: &Utf8Path) -> Result<Method, Error> {
+    let original = Original::require(&fs::canonicalize(source).during("open", source)?)?;
+    let copier = Copier::default();
+    copier.copy(&original, dest.as_std_path(), &Meter::new(&())).inspect_err(|error| {
+        if !matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::AlreadyExists) {
+            let _ = fs::remove_file(dest);
+        }
+    })?;
+    Ok(copier.method())
+}
+
+/// Whether a file, or the files in a folder, can be reflinked into `scratch_dir`.
+///
+/// It tries with the smallest file that is not empty, and says no if there is none.
+pub fn can_reflink(file_or_dir_to_read: &Utf8Path, scratch_dir: &Utf8Path) -> bool {
+    let attempt = || {
+        let source = fs::canonicalize(file_or_dir_to_read).ok()?;
+        let scratch = fs::canonicalize(scratch_dir).ok().filter(|dir| !dir.starts_with(&source))?;
+        let files = WalkDir::new(source).into_iter().flatten().filter(|e| e.file_type().is_file());
+        let sized = files.filter_map(|file| Some((file.metadata().ok()?.len(), file.into_path())));
+        let (_, sample) = sized.filter(|&(size, _)| size > 0).min()?;
+        let scratch = tempfile::tempdir_in(scratch).ok()?;
+        platform::reflink(&Original::require(&sample).ok()?.file, &scratch.path().join("probe"))
+            .ok()
+    };
+    attempt().is_some()
+}

@@ -1,0 +1,36 @@
+//! How much disk is used, and how much is left.
+
+use std::collections::HashSet;
+use std::io::ErrorKind;
+
+use camino::Utf8Path;
+use walkdir::WalkDir;
+use walkdir::os::unix::MetadataExt;
+
+use crate::error::{During, Error};
+use crate::status::BYTES_PER_BLOCK;
+use crate::tree::walk_error;
+
+/// The bytes allocated to a folder and all in it, as `du` counts them.
+///
+/// Blocks shared by reflink count in full. What vanishes meanwhile, even `dir`, counts as nothing.
+pub fn disk_use(dir: &Utf8Path) -> Result<u64, Error> {
+    let mut hard_links = HashSet::new();
+    let mut bytes = 0;
+    for entry in WalkDir::new(dir) {
+        match entry.and_then(|entry| entry.metadata()) {
+            Ok(file) if file.nlink() > 1 && !hard_links.insert((file.dev(), file.ino())) => {}
+            Ok(file) => bytes += file.blocks() * BYTES_PER_BLOCK,
+            Err(error) if error.io_error().is_some_and(|e| e.kind() == ErrorKind::NotFound) => {}
+            Err(error) => return Err(walk_error(error, dir.as_std_path())),
+        }
+    }
+    Ok(bytes)
+}
+
+/// The bytes that an ordinary user can still write on the filesystem that holds `dir`.
+pub fn free_space(dir: &Utf8Path) -> Result<u64, Error> {
+    let filesystem =
+        rustix::fs::statvfs(dir.as_std_path()).during("find the free space in", dir)?;
+    Ok(filesystem.f_bavail.saturating_mul(filesystem.f_frsize))
+}

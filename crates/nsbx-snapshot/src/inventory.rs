@@ -1,0 +1,170 @@
+//! Describing a folder: by the content of its files, or cheaply by their attributes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::SystemTime;
+
+use camino::Utf8Path;
+use percent_encoding::{percent_decode_str, percent_encode_byte};
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::{Digest, hash_file};
+use crate::error::{During, Error};
+use crate::parallel;
+use crate::patterns::Patterns;
+use crate::progress::{Meter, Progress};
+use crate::status::{Status, TICK};
+use crate::tree::walk;
+
+/// The digest and size of every file in a folder, by relative path.
+///
+/// In a path, `%`, ASCII control characters and bytes that are not UTF-8 are percent-encoded. A
+/// symbolic link is listed with the digest of its text and a size of 0. Folders are not listed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Inventory(BTreeMap<String, FileDigest>);
+
+/// One file of an [`Inventory`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FileDigest {
+    /// The digest of its content.
+    pub sha256: Digest,
+    /// Its length in bytes.
+    pub size: u64,
+}
+
+/// A file that differs between two inventories.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// Its path, as the inventories spell it.
+    pub path: String,
+    /// Its size in the older one, unless it is new.
+    pub before: Option<u64>,
+    /// Its size in the newer one, unless it was removed.
+    pub after: Option<u64>,
+}
+
+impl Inventory {
+    /// Hashes the files of a folder that nobody is writing, several at a time.
+    pub fn of(dir: &Utf8Path, progress: &dyn Progress) -> Result<Self, Error> {
+        let (dir, meter) = (dir.as_std_path(), Meter::new(progress));
+        let mut entries = walk(dir, &meter)?;
+        entries.retain(|(_, s)| matches!(s.kind(), FileType::RegularFile | FileType::Symlink));
+        entries.sort_by_key(|(_, status)| Reverse(status.size));
+        let files = entries.iter().filter(|(_, status)| status.kind() == FileType::RegularFile);
+        meter.plan(files.map(|(_, status)| status.size).sum());
+        let digests = Mutex::new(BTreeMap::new());
+        parallel::for_each(entries, |(relative, status)| {
+            let digest = FileDigest::of(&dir.join(&relative), &status, &meter)?;
+            digests
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(encode(&relative), digest);
+            Ok::<_, Error>(())
+        })?;
+        Ok(Self(digests.into_inner().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// One digest of all the paths and contents.
+    pub fn digest(&self) -> Digest {
+        let fields = |(path, file): (&str, &FileDigest)| {
+            [path.to_owned(), file.sha256.to_string(), file.size.to_string()]
+        };
+        Digest::of_fields(self.iter().flat_map(fields))
+    }
+
+    /// The total length of the files.
+    pub fn bytes(&self) -> u64 {
+        self.0.values().fold(0, |total, file| total.saturating_add(file.size))
+    }
+
+    /// The number of files.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no files.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The files, in the order of their paths.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &FileDigest)> {
+        self.0.iter().map(|(path, file)| (path.as_str(), file))
+    }
+
+    /// The files that do not match.
+    #[must_use]
+    pub fn without(&self, patterns: &Patterns) -> Self {
+        let kept = self.iter().filter(|(path, _)| !patterns.matches(&decode(path)));
+        Self(kept.map(|(path, file)| (path.to_owned(), *file)).collect())
+    }
+
+    /// The files that were added, removed or rewritten in `newer`, in the order of their paths.
+    pub fn changes(&self, newer: &Self) -> Vec<Change> {
+        let paths: BTreeSet<_> = self.0.keys().chain(newer.0.keys()).collect();
+        let size = |inventory: &Self, path: &str| inventory.0.get(path).map(|file| file.size);
+        (paths.into_iter().filter(|path| self.0.get(*path) != newer.0.get(*path)))
+            .map(|path| Change {
+                path: path.clone(),
+                before: size(self, path),
+                after: size(newer, path),
+            })
+            .collect()
+    }
+}
+
+impl FileDigest {
+    fn of(path: &Path, status: &Status, meter: &Meter) -> Result<Self, Error> {
+        let (sha256, size) = if status.kind() == FileType::Symlink {
+            (Digest::of_bytes(fs::read_link(path).during("read", path)?.as_os_str().as_bytes()), 0)
+        } else {
+            hash_file(path, meter)?
+        };
+        Ok(Self { sha256, size })
+    }
+}
+
+/// A digest of the names, sizes, inodes, mtimes and ctimes under `dir`, reading no content.
+///
+/// It stays the same for as long as nothing inside is touched, even if `dir` itself is renamed.
+pub fn stamp(dir: &Utf8Path) -> Result<Digest, Error> {
+    let entries = walk(dir.as_std_path(), &Meter::new(&()))?;
+    // A write straight after this call must not get a timestamp that was just recorded.
+    let now = SystemTime::now();
+    let youngest = entries.iter().map(|(_, status)| status.age(now)).min();
+    thread::sleep(TICK.saturating_sub(youngest.unwrap_or(TICK)));
+    Ok(Digest::of_fields(entries.into_iter().flat_map(|(relative, status)| {
+        let Status { size, inode, mtime, ctime, .. } = status;
+        let attributes = format!("{size} {inode} {} {} {} {}", mtime.0, mtime.1, ctime.0, ctime.1);
+        [relative.into_os_string().into_vec(), attributes.into_bytes()]
+    })))
+}
+
+fn encode(path: &Path) -> String {
+    let mut text = String::new();
+    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character == '%' || character.is_ascii_control() {
+                text.push_str(percent_encode_byte(character as u8));
+            } else {
+                text.push(character);
+            }
+        }
+        text.extend(chunk.invalid().iter().copied().map(percent_encode_byte));
+    }
+    text
+}
+
+fn decode(text: &str) -> PathBuf {
+    OsString::from_vec(percent_decode_str(text).collect()).into()
+}

@@ -1,0 +1,55 @@
+//! Consistent copies of a folder that is being written, and digests of what they hold.
+//!
+//! [`capture`] copies a running daemon's store without its help. [`clone_tree`] copies a folder at
+//! rest, and [`Inventory`] describes one.
+//!
+//! ```
+//! use nsbx_snapshot::{Inventory, Patterns, Rules, capture};
+//! use std::time::Duration;
+//!
+//! # let temp = tempfile::tempdir()?;
+//! # let root = camino::Utf8Path::from_path(temp.path()).ok_or("not UTF-8")?;
+//! let (live, copy) = (root.join("live"), root.join("copy"));
+//! std::fs::create_dir(&live)?;
+//! std::fs::write(live.join("store.wal"), "one record")?;
+//!
+//! let exclude = Patterns::new(&["*.tmp".into()])?;
+//! let logs = Patterns::new(&["*.wal".into()])?;
+//! capture(&live, &copy, &Rules::new(exclude, logs, Duration::from_secs(30)), &())?;
+//!
+//! assert_eq!(Inventory::of(&copy, &())?, Inventory::of(&live, &())?);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod capture;
+mod clone;
+mod copier;
+mod cut;
+mod digest;
+mod disk;
+mod error;
+mod inventory;
+mod links;
+mod mirror;
+mod pair;
+mod parallel;
+mod patterns;
+mod platform;
+mod progress;
+mod rules;
+mod scan;
+mod status;
+mod tree;
+mod trust;
+
+pub use capture::{Capture, Refreshed, capture};
+pub use clone::{can_reflink, clone_file, clone_tree};
+pub use copier::Method;
+pub use digest::Digest;
+pub use disk::{disk_use, free_space};
+pub use error::Error;
+pub use inventory::{Change, FileDigest, Inventory, stamp};
+pub use patterns::Patterns;
+pub use progress::Progress;
+pub use rules::Rules;
+pub use tree::{exchange, remove_tree, sync_tree};

@@ -1,0 +1,182 @@
+//! A file and its copy side by side: comparing them and mending the differences.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::{io, mem};
+
+use crate::copier::{CHUNK, Original, PRIVATE_FILE, next_data, read_fully, write_changes};
+use crate::error::{During, Error};
+use crate::progress::Meter;
+use crate::status::Status;
+
+/// How many recently changed chunks of one file are remembered.
+const HOT_CHUNKS: usize = 8;
+
+/// The chunks of a file that changed last, and so are likeliest to change next.
+#[derive(Debug, Default)]
+pub(crate) struct HotChunks(Vec<u64>);
+
+impl HotChunks {
+    fn note(&mut self, offset: u64) {
+        // The next chunk too, because a writer that fills a file in place moves forward.
+        for chunk in [offset / CHUNK, offset / CHUNK + 1] {
+            self.0.retain(|&known| known != chunk);
+            self.0.insert(0, chunk);
+        }
+        self.0.truncate(HOT_CHUNKS);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// What has been done to a file's copy.
+#[derive(Debug, Default)]
+pub(crate) struct Repairs {
+    pub(crate) hot: HotChunks,
+    pub(crate) bytes: u64,
+    pub(crate) any: bool,
+}
+
+pub(crate) struct Pair<'a> {
+    pub(crate) original: Original,
+    /// The length of the copy.
+    pub(crate) len: u64,
+    copy: File,
+    dest: PathBuf,
+    skip_holes: bool,
+    repairs: &'a mut Repairs,
+    /// Chunks already found right after the cut, which are free to change.
+    confirmed: Vec<u64>,
+    new: Vec<u8>,
+    old: Vec<u8>,
+}
+
+impl<'a> Pair<'a> {
+    pub(crate) fn open(
+        original: Original,
+        dest: &Path,
+        repairs: &'a mut Repairs,
+    ) -> Result<Self, Error> {
+        let copy = open_even_if_read_only(dest).during("open", dest)?;
+        let len = copy.metadata().during("inspect", dest)?.len();
+        let skip_holes = original.has_known_holes();
+        let (confirmed, new, old) = Default::default();
+        Ok(Self {
+            original,
+            len,
+            copy,
+            dest: dest.into(),
+            skip_holes,
+            repairs,
+            confirmed,
+            new,
+            old,
+        })
+    }
+
+    pub(crate) fn resize(&mut self, len: u64) -> Result<(), Error> {
+        if len != self.len {
+            self.repairs.any = true;
+            self.copy.set_len(len).during("write", &self.dest)?;
+            self.len = len;
+        }
+        Ok(())
+    }
+
+    /// Extends the copy to `len` with what the original has gained.
+    pub(crate) fn top_up(&mut self, len: u64, meter: &Meter) -> Result<(), Error> {
+        let gained = self.len..len;
+        self.resize(len)?;
+        self.mend(gained, meter, false).map(drop)
+    }
+
+    /// Mends the chunks that changed last, and says whether they were already right.
+    pub(crate) fn mend_hot(&mut self, meter: &Meter) -> Result<bool, Error> {
+        let mut same = true;
+        for chunk in self.repairs.hot.0.clone() {
+            same &= self.mend(chunk * CHUNK..self.len.min((chunk + 1) * CHUNK), meter, true)?;
+        }
+        Ok(same)
+    }
+
+    /// Like [`Self::mend_hot`], but if they were right, [`Self::mend_rest`] passes over them.
+    pub(crate) fn confirm_hot(&mut self, meter: &Meter) -> Result<bool, Error> {
+        let same = self.mend_hot(meter)?;
+        self.confirmed = if same { self.repairs.hot.0.clone() } else { Vec::new() };
+        self.confirmed.sort_unstable();
+        Ok(same)
+    }
+
+    /// Mends all that has not been confirmed, and says whether it was already right.
+    pub(crate) fn mend_rest(&mut self, meter: &Meter) -> Result<bool, Error> {
+        let (mut start, mut same) = (0, true);
+        for chunk in mem::take(&mut self.confirmed) {
+            same &= self.mend(start..self.len.min(chunk * CHUNK), meter, true)?;
+            start = (chunk + 1) * CHUNK;
+        }
+        Ok(self.mend(start..self.len, meter, true)? && same)
+    }
+
+    /// Gives the copy its attributes back.
+    pub(crate) fn close(self, status: &Status) -> Result<(), Error> {
+        status.apply(&self.copy, &self.dest)
+    }
+
+    fn mend(&mut self, range: Range<u64>, meter: &Meter, note_hot: bool) -> Result<bool, Error> {
+        let (mut offset, mut same) = (range.start, true);
+        while offset < range.end {
+            let start = self.next_data(offset).min(range.end);
+            let end = range.end.min((start / CHUNK + 1) * CHUNK);
+            let Some(written) = self.mend_chunk(start..end)? else { return Ok(false) };
+            if written > 0 && note_hot {
+                self.repairs.hot.note(start);
+            }
+            same &= written == 0;
+            meter.advance(end - offset)?;
+            offset = end;
+        }
+        Ok(same)
+    }
+
+    fn next_data(&self, offset: u64) -> u64 {
+        if self.skip_holes {
+            next_data(&self.original.file, offset).min(next_data(&self.copy, offset))
+        } else {
+            offset
+        }
+    }
+
+    /// The number of bytes written, or `None` if the original has shrunk.
+    fn mend_chunk(&mut self, range: Range<u64>) -> Result<Option<u64>, Error> {
+        let (len, Original { file, path, .. }) =
+            ((range.end - range.start) as usize, &self.original);
+        if self.new.len() < len {
+            (self.new, self.old) = (vec![0; len], vec![0; len]);
+        }
+        let (new, old) = (&mut self.new[..len], &mut self.old[..len]);
+        if !read_fully(file, new, range.start).during("read", path)? {
+            return Ok(None);
+        }
+        self.copy.read_exact_at(old, range.start).during("read", &self.dest)?;
+        let written =
+            write_changes(&self.copy, range.start, old, new).during("write", &self.dest)?;
+        self.repairs.bytes += written;
+        self.repairs.any |= written > 0;
+        Ok(Some(written))
+    }
+}
+
+fn open_even_if_read_only(path: &Path) -> io::Result<File> {
+    let open = || OpenOptions::new().read(true).write(true).open(path);
+    match open() {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            fs::set_permissions(path, Permissions::from_mode(PRIVATE_FILE))?;
+            open()
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,36 @@
+//! Spreading per-file work over the processor's cores.
+
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::thread;
+
+/// More than this contend for the filesystem and cost memory.
+const MAX_THREADS: usize = 8;
+
+static THREADS: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS));
+
+/// Runs `work` on every item, starting them in order and starting no more after an error.
+pub(crate) fn for_each<T: Send, E: Send>(
+    items: Vec<T>,
+    work: impl Fn(T) -> Result<(), E> + Sync,
+) -> Result<(), E> {
+    let threads = items.len().min(*THREADS);
+    let queue = Mutex::new(Ok(items.into_iter()));
+    let lock = || queue.lock().unwrap_or_else(PoisonError::into_inner);
+    let next = || lock().as_mut().ok()?.next();
+    let drain = || {
+        while let Some(item) = next() {
+            if let Err(error) = work(item) {
+                *lock() = Err(error);
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            // If no thread can be started, this one does the work.
+            let _ = thread::Builder::new().spawn_scoped(scope, drain);
+        }
+        drain();
+    });
+    queue.into_inner().unwrap_or_else(PoisonError::into_inner).map(drop)
+}

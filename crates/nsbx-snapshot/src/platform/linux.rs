@@ -1,0 +1,136 @@
+//! Cloning on Linux, and what `/proc` shows of other processes' files.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{OFlags, StatFs};
+use rustix::io::Errno;
+
+use crate::copier::create_private;
+use crate::status::Status;
+
+const EXT4: u32 = 0xEF53;
+const XFS: u32 = 0x5846_5342;
+const BTRFS: u32 = 0x9123_683E;
+const TMPFS: u32 = 0x0102_1994;
+
+/// The fixed inode of the outermost pid namespace, the only one that shows every process.
+const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+const WRITABLE_BY_OTHERS: u32 = 0o022;
+
+/// Makes `dest`, which must not exist, share the blocks of `source`.
+pub(crate) fn reflink(source: &File, dest: &Path) -> io::Result<File> {
+    let file = create_private(dest)?;
+    if let Err(error) = rustix::fs::ioctl_ficlone(&file, source) {
+        fs::remove_file(dest)?;
+        return Err(error.into());
+    }
+    Ok(file)
+}
+
+/// Copies up to `len` bytes inside the kernel, if it will.
+pub(crate) fn copy_range(source: &File, dest: &File, offset: u64, len: u64) -> Option<u64> {
+    let (mut from, mut to) = (offset, offset);
+    let count = rustix::fs::copy_file_range(source, Some(&mut from), dest, Some(&mut to), len as _);
+    count.ok().filter(|&count| count > 0).map(|count| count as u64)
+}
+
+/// Whether `SEEK_DATA` can be believed; other filesystems have skipped data not yet on disk.
+pub(crate) fn reports_true_holes(file: &File) -> bool {
+    is_one_of(rustix::fs::fstatfs(file), &[EXT4, XFS, BTRFS, TMPFS])
+}
+
+fn is_one_of(filesystem: Result<StatFs, Errno>, kinds: &[u32]) -> bool {
+    filesystem.is_ok_and(|filesystem| kinds.contains(&(filesystem.f_type as u32)))
+}
+
+/// Who might change a file without changing its timestamps.
+///
+/// Files are matched by inode alone: `/proc` and `stat` disagree about devices on btrfs, and a
+/// false match only costs a comparison.
+#[derive(Default)]
+pub(crate) struct Writers {
+    mapped: HashSet<u64>,
+    open_for_writing: HashSet<u64>,
+    /// The users whose processes could not be examined.
+    hidden_users: HashSet<u32>,
+    /// By device: whether the first store through a new mapping updates the timestamps.
+    stamps_new_mappings: HashMap<u64, bool>,
+}
+
+impl Writers {
+    /// Examines every process, or gives `None` where some may not even be listed.
+    pub(crate) fn survey(with_open_files: bool) -> Option<Self> {
+        let namespace = fs::metadata("/proc/self/ns/pid").ok()?.ino();
+        if namespace != HOST_PID_NAMESPACE || !Path::new("/proc/1").exists() {
+            return None;
+        }
+        let mut writers = Self::default();
+        for entry in fs::read_dir("/proc").ok()? {
+            let entry = entry.ok()?;
+            if entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit)
+                && writers.examine(&entry.path(), with_open_files).is_err()
+                && let Ok(still_running) = fs::metadata(entry.path())
+            {
+                writers.hidden_users.insert(still_running.uid());
+            }
+        }
+        Some(writers)
+    }
+
+    /// Whether a store through a shared mapping could go unseen, now or later.
+    pub(crate) fn may_map(&mut self, path: &Path, status: &Status) -> bool {
+        let stamps = self
+            .stamps_new_mappings
+            .entry(status.device)
+            .or_insert_with(|| is_one_of(rustix::fs::statfs(path), &[EXT4, XFS, BTRFS]));
+        !*stamps || self.mapped.contains(&status.inode) || self.hidden_user_may_write(status)
+    }
+
+    /// Only meaningful after a survey with open files.
+    pub(crate) fn may_hold_open(&self, status: &Status) -> bool {
+        self.open_for_writing.contains(&status.inode)
+    }
+
+    fn hidden_user_may_write(&self, status: &Status) -> bool {
+        self.hidden_users.contains(&status.owner)
+            || (status.mode & WRITABLE_BY_OTHERS != 0 && !self.hidden_users.is_empty())
+    }
+
+    fn examine(&mut self, process: &Path, with_open_files: bool) -> io::Result<()> {
+        for line in BufReader::new(File::open(process.join("maps"))?).split(b'\n') {
+            self.mapped.extend(shared_inode(&String::from_utf8_lossy(&line?)));
+        }
+        if with_open_files {
+            for descriptor in fs::read_dir(process.join("fdinfo"))? {
+                // It may have been closed since it was listed.
+                if let Ok(info) = fs::read_to_string(descriptor?.path()) {
+                    self.open_for_writing.extend(written_inode(&info)?);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads a line of `maps`: addresses, permissions, offset, device, inode, path.
+fn shared_inode(line: &str) -> Option<u64> {
+    let mut fields = line.split_ascii_whitespace();
+    // A read-only mapping counts too, since `mprotect` can make it writable.
+    fields.nth(1).filter(|permissions| permissions.ends_with('s'))?;
+    fields.nth(2)?.parse().ok()
+}
+
+/// Reads a file of `fdinfo`. Kernels before 5.14 give no inode, which is an error.
+fn written_inode(info: &str) -> io::Result<Option<u64>> {
+    let field = |name: &str, radix| {
+        let value = info.lines().find_map(|line| line.strip_prefix(name));
+        let number = value.and_then(|value| u64::from_str_radix(value.trim(), radix).ok());
+        number.ok_or(io::ErrorKind::Unsupported)
+    };
+    let flags = OFlags::from_bits_retain(field("flags:", 8)? as u32);
+    Ok(flags.intersects(OFlags::WRONLY | OFlags::RDWR).then_some(field("ino:", 10)?))
+}

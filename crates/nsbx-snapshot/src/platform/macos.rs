@@ -1,0 +1,42 @@
+//! Cloning on APFS.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use rustix::fs::{CWD, CloneFlags};
+
+use crate::status::Status;
+
+/// Makes `dest`, which must not exist, share the blocks of `source`.
+pub(crate) fn reflink(source: &File, dest: &Path) -> io::Result<File> {
+    rustix::fs::fclonefileat(source, CWD, dest, CloneFlags::NOOWNERCOPY)?;
+    File::open(dest)
+}
+
+/// macOS has no call that copies part of a file.
+pub(crate) fn copy_range(_source: &File, _dest: &File, _offset: u64, _len: u64) -> Option<u64> {
+    None
+}
+
+/// APFS has reported holes where there is data, so its answer is not used.
+pub(crate) fn reports_true_holes(_file: &File) -> bool {
+    false
+}
+
+/// Who might change a file without changing its timestamps. On macOS nobody can be ruled out.
+pub(crate) enum Writers {}
+
+impl Writers {
+    pub(crate) fn survey(_with_open_files: bool) -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn may_map(&mut self, _path: &Path, _status: &Status) -> bool {
+        match *self {}
+    }
+
+    pub(crate) fn may_hold_open(&self, _status: &Status) -> bool {
+        match *self {}
+    }
+}

@@ -1,0 +1,135 @@
+//! The El recipe: generate C, compile it and the runtime in parallel through the cache, and link.
+
+mod cache;
+mod cc;
+mod diagnostics;
+mod elc;
+mod flags;
+mod inputs;
+mod key;
+mod memo;
+mod mirror;
+mod object;
+mod plan;
+
+use std::cmp::Reverse;
+use std::num::NonZero;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+pub(crate) use cache::Cache;
+pub(crate) use plan::Plan;
+
+use self::cc::Cc;
+use self::elc::Generated;
+use self::object::{Object, Unit};
+use crate::error::{Error, Result};
+use crate::runner::{Runner, join};
+use crate::source::Checkout;
+use crate::{BuildRecord, Built, Compilers};
+
+/// What it took to stage the binary.
+struct Linked {
+    warnings: String,
+    reused: usize,
+}
+
+pub(crate) fn build(
+    plan: &Plan,
+    checkout: &Checkout,
+    cache: &Cache,
+    runner: &Runner,
+) -> Result<Built> {
+    thread::scope(|scope| {
+        let record = scope.spawn(|| checkout.describe(runner.tools));
+        let generating = scope.spawn(|| runner.stop_on_error(elc::generate(plan, runner)));
+        let cc = match runner.stop_on_error(Cc::probe(plan, runner)) {
+            Ok(cc) => cc,
+            Err(error) => {
+                return Err(first_cause(
+                    [Some(error), join(generating).err()].into_iter().flatten(),
+                ));
+            }
+        };
+        let (generated, linked) = if flags::allow_caching(&plan.cflags, &plan.libs) {
+            let linked = compile_and_link(&cc, cache, || join(generating));
+            cache.trim();
+            linked?
+        } else {
+            let generated = join(generating)?;
+            let warnings = cc.compile_and_link_at_once(&generated.dir)?;
+            (generated, Linked { warnings, reused: 0 })
+        };
+        let compiler = Compilers {
+            cc: Some(cc.version),
+            elc: Some(plan.elc.clone()),
+            elc_sha256: Some(generated.elc_sha256),
+        };
+        Ok(Built {
+            binary: runner.work.publish(&plan.binary_name)?,
+            record: BuildRecord { compiler, commands: plan.commands(), ..join(record) },
+            warnings: generated.warnings + &linked.warnings,
+            compiled: 1 + plan.runtime_sources.len() - linked.reused,
+            reused: linked.reused,
+        })
+    })
+}
+
+/// Compiles the runtime on every core while this thread waits for the generated file and compiles that.
+fn compile_and_link(
+    cc: &Cc,
+    cache: &Cache,
+    wait_for_elc: impl FnOnce() -> Result<Generated>,
+) -> Result<(Generated, Linked)> {
+    let plan = cc.plan;
+    let mut queue: Vec<_> = plan
+        .runtime_sources
+        .iter()
+        .zip(1..)
+        .map(|(source, position)| Unit { source, dir: &plan.root, position })
+        .collect();
+    // Largest first, so that no core starts a long compile when the others are nearly done.
+    queue.sort_by_cached_key(|unit| {
+        Reverse(unit.dir.join(unit.source).metadata().map_or(0, |file| file.len()))
+    });
+    let next = AtomicUsize::new(0);
+    let make = |unit: &Unit| cc.runner.stop_on_error(object::make(unit, cc, cache));
+    let work = || {
+        std::iter::from_fn(|| queue.get(next.fetch_add(1, Ordering::Relaxed)))
+            .map(make)
+            .collect::<Vec<_>>()
+    };
+
+    let (generated, results) = thread::scope(|scope| {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let workers: Vec<_> = (0..cores.min(queue.len())).map(|_| scope.spawn(work)).collect();
+        let generated = wait_for_elc();
+        let main = generated
+            .iter()
+            .map(|it| make(&Unit { source: &plan.generated, dir: &it.dir, position: 0 }));
+        let results: Vec<_> = main.chain(workers.into_iter().flat_map(join)).collect();
+        (generated, results)
+    });
+    let generated = match generated {
+        Ok(generated) if results.iter().all(Result::is_ok) => generated,
+        other => {
+            return Err(first_cause(
+                other.err().into_iter().chain(results.into_iter().filter_map(Result::err)),
+            ));
+        }
+    };
+
+    let mut objects: Vec<Object> = results.into_iter().flatten().collect();
+    objects.sort_by_key(|object| object.position);
+    let mut warnings: String = objects.iter().map(|object| object.warnings.as_str()).collect();
+    warnings += &cc.link(objects.iter().map(|object| object.path.as_path()))?;
+    Ok((
+        generated,
+        Linked { warnings, reused: objects.iter().filter(|object| object.reused).count() },
+    ))
+}
+
+/// The error that stopped the other steps, which report only that they were cancelled.
+fn first_cause(mut errors: impl Iterator<Item = Error>) -> Error {
+    errors.find(|error| !matches!(error, Error::Cancelled)).unwrap_or(Error::Cancelled)
+}

@@ -1,0 +1,150 @@
+//! The C compiler: who it is, where it looks for headers, and the commands that we give it.
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+use super::key::Key;
+use super::{Plan, diagnostics, flags};
+use crate::error::Result;
+use crate::runner::{Finished, Runner};
+use crate::stamp::Stamp;
+
+/// Prefixes of the variables that change what gcc, clang or their usual wrappers produce.
+const VARIABLE_PREFIXES: [&str; 11] = [
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "COMPILER_PATH",
+    "GCC_",
+    "CCC_",
+    "CLANG_",
+    "NIX_",
+    "SOURCE_DATE_EPOCH",
+    "SDKROOT",
+    "DEVELOPER_DIR",
+    "MACOSX_DEPLOYMENT_TARGET",
+];
+
+pub(super) struct Cc<'a> {
+    pub(super) plan: &'a Plan,
+    pub(super) runner: &'a Runner<'a>,
+    pub(super) version: String,
+    pub(super) flags: Vec<String>,
+    /// Covers all that decides an object apart from the files compiled: programs, flags and environment.
+    pub(super) identity: Key,
+    pub(super) include_dirs: Vec<Utf8PathBuf>,
+}
+
+impl<'a> Cc<'a> {
+    pub(super) fn probe(plan: &'a Plan, runner: &'a Runner<'a>) -> Result<Self> {
+        let flags = flags::for_compiling(&plan.cflags, &plan.libs);
+        let mut cc = Self {
+            plan,
+            runner,
+            flags,
+            version: String::new(),
+            identity: Key::default(),
+            include_dirs: Vec::new(),
+        };
+        let step = format!("running {}", plan.cc);
+        let version = cc.run(&step, &["--version".to_owned()], &plan.root)?.stdout;
+        cc.version =
+            String::from_utf8_lossy(&version).lines().next().unwrap_or_default().to_owned();
+        if !flags::allow_caching(&plan.cflags, &plan.libs) {
+            return Ok(cc);
+        }
+        // The predefined macros show what `-march=native` or a wrapper's own flags come to.
+        let probe = cc.run_with_flags(
+            &step,
+            &["-w", "-v", "-E", "-dM", "-x", "c", "/dev/null"],
+            &plan.root,
+        )?;
+        cc.include_dirs = include_dirs(&probe.stderr);
+        cc.identity
+            .add(version)
+            .add(probe.stdout)
+            .add(format!("{:?}{:?}", cc.flags, cc.include_dirs));
+        for program in [plan.cc.clone()]
+            .into_iter()
+            .chain(backends(&probe.stderr))
+            .chain(runner.tools.find("as"))
+        {
+            cc.identity.add(format!("{:?}", Stamp::of(&program)));
+        }
+        for (name, value) in runner.tools.env() {
+            if VARIABLE_PREFIXES
+                .iter()
+                .any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+            {
+                cc.identity.add(name.as_encoded_bytes()).add(value.as_encoded_bytes());
+            }
+        }
+        if flags::record_folder(&cc.flags) {
+            cc.identity.add(plan.root.as_str());
+        }
+        Ok(cc)
+    }
+
+    /// Runs cc in `dir` with the compiling flags and then `args`.
+    pub(super) fn run_with_flags(
+        &self,
+        step: &str,
+        args: &[&str],
+        dir: &Utf8Path,
+    ) -> Result<Finished> {
+        let args: Vec<_> =
+            self.flags.iter().cloned().chain(args.iter().map(|&arg| arg.to_owned())).collect();
+        self.run(step, &args, dir)
+    }
+
+    /// Stages the binary and returns the warnings.
+    pub(super) fn link<'p>(&self, objects: impl Iterator<Item = &'p Utf8Path>) -> Result<String> {
+        self.stage_binary("linking", objects, &self.plan.root)
+    }
+
+    /// Like [`Self::link`], but from the sources, with the recipe's one command.
+    pub(super) fn compile_and_link_at_once(&self, mirror: &Utf8Path) -> Result<String> {
+        self.stage_binary("compiling and linking", self.plan.sources(), mirror)
+    }
+
+    fn stage_binary<'p>(
+        &self,
+        verb: &str,
+        inputs: impl Iterator<Item = &'p Utf8Path>,
+        dir: &Utf8Path,
+    ) -> Result<String> {
+        let step = format!("{verb} {}", self.plan.binary_name);
+        self.runner.progress.started(&step);
+        let binary = self.runner.work.staged_binary(&self.plan.binary_name)?;
+        Ok(self.run(&step, &self.plan.link_args(inputs, binary.as_str()), dir)?.stderr)
+    }
+
+    fn run(&self, step: &str, args: &[String], dir: &Utf8Path) -> Result<Finished> {
+        let mut args = args.to_vec();
+        if dir != self.plan.root && flags::record_folder(&self.flags) {
+            args.push(format!("-fdebug-prefix-map={dir}={}", self.plan.root));
+        }
+        let finished = self.runner.run(&self.plan.cc, &args, dir)?;
+        if finished.status.success() {
+            Ok(finished)
+        } else {
+            Err(diagnostics::explain(step, finished))
+        }
+    }
+}
+
+/// The header search path in the output of `cc -v`.
+fn include_dirs(verbose: &str) -> Vec<Utf8PathBuf> {
+    verbose
+        .lines()
+        .skip_while(|line| !line.ends_with("search starts here:"))
+        .take_while(|line| *line != "End of search list.")
+        .filter_map(|line| {
+            Some(line.strip_prefix(' ')?.trim_end_matches(" (framework directory)").into())
+        })
+        .collect()
+}
+
+/// The programs that the driver ran, such as `cc1`, in the output of `cc -v`.
+fn backends(verbose: &str) -> impl Iterator<Item = Utf8PathBuf> {
+    let commands = verbose.lines().filter(|line| line.starts_with(' ') && line.contains(" -E "));
+    commands.filter_map(|line| shlex::Shlex::new(line).next()).map(Utf8PathBuf::from)
+}

@@ -1,0 +1,150 @@
+//! Everything that one C file's object depends on, found by preprocessing it.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::time::SystemTime;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::{Deserialize, Serialize};
+
+use super::cc::Cc;
+use super::object::Unit;
+use crate::error::{IoContext, Result};
+use crate::stamp::Stamp;
+
+const CLOCK_MACROS: [&str; 3] = ["__DATE__", "__TIME__", "__TIMESTAMP__"];
+/// With these, the assembler reads a file that the preprocessor does not report.
+const ASSEMBLER_INCLUDES: [&str; 2] = [".incbin", ".include \\\""];
+const DEPENDENCY_TARGET: &str = "object";
+
+pub(super) struct Inputs {
+    /// The object's name in the cache.
+    pub(super) key: String,
+    /// The source and its headers.
+    pub(super) files: Stamps,
+    /// Folders in which a new file could shadow a header or satisfy a `__has_include`.
+    pub(super) folders: Stamps,
+    /// Whether the key is sure to hold for as long as the stamps do.
+    pub(super) steady: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Stamps(Vec<(Utf8PathBuf, Option<Stamp>)>);
+
+impl Stamps {
+    fn take(paths: impl IntoIterator<Item = Utf8PathBuf>) -> Self {
+        Self(paths.into_iter().map(|path| (path.clone(), Stamp::of(&path))).collect())
+    }
+
+    pub(super) fn hold(&self) -> bool {
+        self.0.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
+    }
+
+    fn settled_before(&self, time: SystemTime) -> bool {
+        self.0.iter().filter_map(|(_, stamp)| *stamp).all(|stamp| stamp.settled_before(time))
+    }
+}
+
+impl Inputs {
+    /// `None` if the inputs cannot all be known, so that the object must not be cached.
+    pub(super) fn find(unit: &Unit, cc: &Cc) -> Result<Option<Self>> {
+        let started = SystemTime::now();
+        let (preprocessed, names) = preprocess(unit, cc)?;
+        // The generated file is new in every build, and only we write it.
+        let root = &cc.plan.root;
+        let files = Stamps::take(
+            names.iter().filter(|name| **name != cc.plan.generated).map(|name| root.join(name)),
+        );
+
+        // The preprocessed text settles which headers and macros count. The files add the columns that it drops.
+        let mut key = cc.identity.clone();
+        key.add(unit.source.as_str()).add(&preprocessed);
+        let mut subfolders = BTreeSet::from([Utf8PathBuf::new()]);
+        let mut uses_clock = cc.flags.iter().any(|flag| mentions(flag, &CLOCK_MACROS));
+        for name in &names {
+            let Ok(bytes) = fs::read(unit.dir.join(name)) else { return Ok(None) };
+            key.add(&bytes);
+            let text = String::from_utf8_lossy(&bytes);
+            uses_clock |= mentions(&text, &CLOCK_MACROS);
+            let found_as = cc.include_dirs.iter().filter_map(|dir| name.strip_prefix(dir).ok());
+            subfolders.extend(
+                header_names(&text)
+                    .chain(found_as)
+                    .filter_map(Utf8Path::parent)
+                    .map(Utf8Path::to_owned),
+            );
+        }
+        if names.is_empty()
+            || mentions(&String::from_utf8_lossy(&preprocessed), &ASSEMBLER_INCLUDES)
+        {
+            return Ok(None);
+        }
+
+        let mut searched: BTreeSet<_> = names.iter().filter_map(|name| name.parent()).collect();
+        searched.extend(cc.include_dirs.iter().map(Utf8PathBuf::as_path));
+        if cc.flags.iter().any(|flag| flag.starts_with("-include") || flag.starts_with("-imacros"))
+        {
+            searched.insert(root);
+        }
+        let folders = searched
+            .iter()
+            .flat_map(|dir| subfolders.iter().map(move |sub| root.join(dir).join(sub)));
+        let folders = Stamps::take(folders);
+        let steady = !uses_clock
+            && !cc.include_dirs.is_empty()
+            && files.settled_before(started)
+            && folders.settled_before(started);
+        Ok(Some(Self { key: key.hex(), files, folders, steady }))
+    }
+
+    /// Whether an object compiled since [`Self::find`] came from these very inputs.
+    pub(super) fn still_hold(&self, unit: &Unit, cc: &Cc) -> bool {
+        let same_key = || matches!(Self::find(unit, cc), Ok(Some(again)) if again.key == self.key);
+        self.files.hold() && ((self.steady && self.folders.hold()) || same_key())
+    }
+}
+
+/// The preprocessed text, and the files that went into it.
+fn preprocess(unit: &Unit, cc: &Cc) -> Result<(Vec<u8>, Vec<Utf8PathBuf>)> {
+    let list = unit.scratch_file(cc, "d");
+    let args = ["-E", "-MD", "-MF", list.as_str(), "-MT", DEPENDENCY_TARGET, unit.source.as_str()];
+    let preprocessed = cc.run_with_flags(&unit.step(), &args, unit.dir)?.stdout;
+    Ok((
+        preprocessed,
+        prerequisites(&String::from_utf8_lossy(&fs::read(&list).cannot("read", &list)?)),
+    ))
+}
+
+/// The files in the make rule that `cc -MD` writes.
+fn prerequisites(rule: &str) -> Vec<Utf8PathBuf> {
+    // No path holds a NUL, so it can stand for an escaped space while the rule is split.
+    let rule =
+        rule.replace("\\\n", " ").replace("\\ ", "\0").replace("\\#", "#").replace("$$", "$");
+    rule.split_ascii_whitespace().skip(1).map(|name| name.replace('\0', " ").into()).collect()
+}
+
+/// The names after `#include`, `#include_next` and `__has_include`. A stray match only costs a `stat`.
+fn header_names(text: &str) -> impl Iterator<Item = &Utf8Path> {
+    text.split("include").skip(1).filter_map(|rest| {
+        let rest = rest.trim_start_matches("_next").trim_start_matches([' ', '\t', '(']);
+        let name = rest.strip_prefix(['<', '"'])?.split(['>', '"', '\n']).next()?;
+        Some(Utf8Path::new(name))
+    })
+}
+
+fn mentions(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| text.contains(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_make_rule_gives_back_the_names_that_it_escaped() {
+        assert_eq!(
+            prerequisites("object: a.c my\\ dir/b.h \\\n it's\\#1$$.h\n"),
+            ["a.c", "my dir/b.h", "it's#1$.h"]
+        );
+    }
+}

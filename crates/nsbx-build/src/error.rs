@@ -1,0 +1,149 @@
+//! Why a build or a git command failed, and what to do next.
+
+use std::io;
+use std::process::ExitStatus;
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+/// A failed build or git command. See also [`Error::hint`] and [`Error::output`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum Error {
+    /// The recipe has neither `entry` nor `command`.
+    #[error("the profile does not say how to build")]
+    NoRecipe,
+    /// A key of the recipe is missing or unusable.
+    #[error("the profile's `build.{key}` {problem}")]
+    BadRecipe { key: &'static str, problem: String },
+    /// The source tree does not exist.
+    #[error("there is no source folder at {path}")]
+    NoSource { path: Utf8PathBuf },
+    /// The folder is missing, or outside any repository.
+    #[error("{path} is not in a git repository")]
+    NoRepository { path: Utf8PathBuf },
+    /// The ref names no commit.
+    #[error("{repo} has no branch, tag or commit named `{reference}`")]
+    UnknownRef { repo: Utf8PathBuf, reference: String },
+    /// git failed; `stderr` is exactly what it wrote.
+    #[error("`{command}` failed: {}", stderr.trim_end())]
+    Git { command: String, stderr: String },
+    /// git, the C compiler or the build command is not installed.
+    #[error("cannot find the program `{program}`")]
+    NoProgram { program: String },
+    /// The tree lacks the recipe's entry file.
+    #[error("the entry file {entry} is not in {tree}")]
+    NoEntry { entry: Utf8PathBuf, tree: Utf8PathBuf },
+    /// No runtime folder, or no runtime source that the recipe names outright.
+    #[error("cannot find the C runtime; looked for {}", tried.join(", "))]
+    NoRuntime { tried: Vec<String> },
+    /// There is no El compiler in any place.
+    #[error("cannot find the El compiler; looked for {}", tried.join(", "))]
+    NoElc { tried: Vec<String> },
+    /// No El compiler can run here; this is the first that was found.
+    #[error("the El compiler {path} cannot run on this machine: {reason}")]
+    UnusableElc { path: Utf8PathBuf, reason: String },
+    /// The El compiler failed, or wrote no C.
+    #[error("the El compiler failed on {entry} ({reason})")]
+    Elc { entry: Utf8PathBuf, reason: String, output: String },
+    /// The C compiler could not find a header.
+    #[error("the C header {header} is missing")]
+    MissingHeader { header: String, output: String },
+    /// The linker could not find a library.
+    #[error("the library lib{library} is missing")]
+    MissingLibrary { library: String, output: String },
+    /// The C compiler or the linker failed for another reason.
+    #[error("{step} failed ({status})")]
+    Cc { step: String, status: ExitStatus, output: String },
+    /// The build command failed.
+    #[error("`{command}` failed ({status})")]
+    Command { command: String, status: ExitStatus, output: String },
+    /// The build command succeeded, but there is no executable file at `output`.
+    #[error("`{command}` left no executable file at {path}")]
+    NoOutput { command: String, path: Utf8PathBuf },
+    /// The file at `output` is a leftover, which the build command does not make.
+    #[error("{path} is stale: `{command}` does not make it")]
+    StaleOutput { command: String, path: Utf8PathBuf },
+    /// [`crate::Progress::cancelled`] said so.
+    #[error("the build was cancelled")]
+    Cancelled,
+    /// A file could not be used, or a program could not be started.
+    #[error("cannot {action} {path}")]
+    Io { action: &'static str, path: Utf8PathBuf, source: io::Error },
+}
+
+impl Error {
+    /// The next step for the user, unless the message or the output says it all.
+    pub fn hint(&self) -> Option<String> {
+        Some(match self {
+            Self::NoRecipe | Self::BadRecipe { .. } => {
+                "give the profile's [build] table either `command` and `output`, or `entry` and `compiler`".into()
+            }
+            Self::NoSource { .. } | Self::NoEntry { .. } => {
+                "name the top folder of the source tree, and check the profile's [build] table".into()
+            }
+            Self::NoRepository { .. } => "run this inside the repository, or name it with --repo".into(),
+            Self::UnknownRef { repo, .. } => format!(
+                "list the branches with `{}`; a remote one is written origin/NAME",
+                crate::record::shell_line(&["git", "-C", repo.as_str(), "branch", "--all"])
+            ),
+            Self::NoProgram { program } => format!("install `{program}`, or add its folder to PATH"),
+            Self::NoRuntime { .. } => {
+                "set EL_REPO to a checkout that has it, or correct `build.runtime_dirs` and `build.runtime_sources`"
+                    .into()
+            }
+            Self::NoElc { .. } | Self::UnusableElc { .. } => {
+                "put an El compiler built for this machine on PATH, or set EL_REPO to a checkout that has one".into()
+            }
+            Self::MissingHeader { header, .. } if header.starts_with("curl/") => INSTALL_LIBCURL.into(),
+            Self::MissingLibrary { library, .. } if library == "curl" => INSTALL_LIBCURL.into(),
+            Self::MissingHeader { .. } => {
+                "install the package that provides it, or add its folder with -I in `build.extra_cflags`".into()
+            }
+            Self::MissingLibrary { .. } => {
+                "install its development package, or add its folder with -L in `build.extra_libs`".into()
+            }
+            Self::NoOutput { .. } | Self::StaleOutput { .. } => {
+                "set `build.output` to the binary that the command makes".into()
+            }
+            Self::Elc { .. } | Self::Cc { .. } | Self::Command { .. } => {
+                "fix what the output reports, then build again".into()
+            }
+            Self::Git { .. } | Self::Cancelled | Self::Io { .. } => return None,
+        })
+    }
+
+    /// What the failing compiler or command wrote, if anything. It is not part of the message.
+    pub fn output(&self) -> Option<&str> {
+        match self {
+            Self::Elc { output, .. }
+            | Self::MissingHeader { output, .. }
+            | Self::MissingLibrary { output, .. }
+            | Self::Cc { output, .. }
+            | Self::Command { output, .. } => {
+                Some(output.as_str()).filter(|output| !output.is_empty())
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn bad_recipe(key: &'static str, problem: impl Into<String>) -> Self {
+        Self::BadRecipe { key, problem: problem.into() }
+    }
+}
+
+const INSTALL_LIBCURL: &str = "install libcurl's development files: libcurl4-openssl-dev on Debian, \
+    libcurl-devel on Fedora, `xcode-select --install` on macOS";
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+/// Adds the action and the path to an I/O error.
+pub(crate) trait IoContext<T> {
+    fn cannot(self, action: &'static str, path: impl AsRef<Utf8Path>) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn cannot(self, action: &'static str, path: impl AsRef<Utf8Path>) -> Result<T> {
+        self.map_err(|source| Error::Io { action, path: path.as_ref().to_owned(), source })
+    }
+}

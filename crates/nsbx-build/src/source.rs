@@ -1,0 +1,147 @@
+//! Where the code comes from: a folder as it is, or a commit exported from a repository.
+
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, IoContext, Result};
+use crate::runner::Runner;
+use crate::work_dir::{create_folder, remove_folder};
+use crate::{BuildRecord, Tools};
+
+/// Settings under which an export would be partial, or would write to the repository.
+const EXPORT_SETTINGS: [&str; 4] = [
+    "core.sparseCheckout=false",
+    "core.splitIndex=false",
+    "core.fsmonitor=false",
+    "core.hooksPath=/dev/null",
+];
+
+/// What to build.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Source {
+    /// A folder as it is now, in git or not.
+    Tree {
+        /// The tree's root.
+        path: Utf8PathBuf,
+    },
+    /// A commit, exported into the work folder without its submodules. The repository is only read.
+    Branch {
+        /// Any folder of the repository.
+        repo: Utf8PathBuf,
+        /// A branch, a tag, or any other name of a commit.
+        reference: String,
+    },
+}
+
+impl Source {
+    /// The folder at `path`, with its uncommitted changes.
+    pub fn tree(path: impl Into<Utf8PathBuf>) -> Self {
+        Self::Tree { path: path.into() }
+    }
+
+    /// The commit that `reference` names in `repo` at the time of each build.
+    pub fn branch(repo: impl Into<Utf8PathBuf>, reference: impl Into<String>) -> Self {
+        Self::Branch { repo: repo.into(), reference: reference.into() }
+    }
+
+    pub(crate) fn check_out(&self, runner: &Runner) -> Result<Checkout> {
+        match self {
+            Self::Tree { path } if !path.is_dir() => Err(Error::NoSource { path: path.clone() }),
+            Self::Tree { path } => Ok(Checkout {
+                root: path.canonicalize_utf8().cannot("resolve", path)?,
+                exported: None,
+            }),
+            Self::Branch { repo, reference } => {
+                let git_dir = runner.tools.git_location(repo, "--absolute-git-dir")?;
+                let path = repo.canonicalize_utf8().cannot("resolve", repo)?;
+                let commit = resolve(runner.tools, &path, reference)?;
+                runner.progress.started(&format!("checking out {reference}"));
+                let folder = runner.work.folder("export")?;
+                // The last export is updated in place, unless a kill or another repository left it unusable.
+                let root = export(runner.tools, &git_dir, &commit, &folder).or_else(|_| {
+                    remove_folder(&folder)?;
+                    export(runner.tools, &git_dir, &commit, &folder)
+                })?;
+                let (reference, commit) = (Some(reference.clone()), Some(commit));
+                Ok(Checkout {
+                    root,
+                    exported: Some(BuildRecord { path, reference, commit, ..Default::default() }),
+                })
+            }
+        }
+    }
+}
+
+/// A source as files on disk.
+pub(crate) struct Checkout {
+    pub(crate) root: Utf8PathBuf,
+    exported: Option<BuildRecord>,
+}
+
+impl Checkout {
+    /// A record with the path, ref, commit and dirtiness filled in.
+    pub(crate) fn describe(&self, tools: &Tools) -> BuildRecord {
+        if let Some(record) = &self.exported {
+            return record.clone();
+        }
+        let args = [
+            "--no-optional-locks",
+            "status",
+            "--porcelain=v2",
+            "--branch",
+            "--untracked-files=normal",
+            ".",
+        ];
+        // A tree builds without git; its record then names no commit.
+        let status = tools.git(&self.root, args).unwrap_or_default();
+        let commit = status.lines().find_map(|line| line.strip_prefix("# branch.oid "));
+        BuildRecord {
+            path: self.root.clone(),
+            commit: commit.filter(|commit| *commit != "(initial)").map(str::to_owned),
+            dirty: status.lines().any(|line| !line.starts_with('#')),
+            ..Default::default()
+        }
+    }
+}
+
+/// The commit that `reference` names. A branch wins over a tag of the same name.
+fn resolve(tools: &Tools, repo: &Utf8Path, reference: &str) -> Result<String> {
+    for name in [&format!("refs/heads/{reference}"), reference] {
+        match tools.git(
+            repo,
+            ["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")],
+        ) {
+            Ok(commit) if !commit.starts_with('^') => return Ok(commit.trim_end().to_owned()),
+            Ok(_) | Err(Error::Git { .. }) => {}
+            Err(other) => return Err(other),
+        }
+    }
+    Err(Error::UnknownRef { repo: repo.to_owned(), reference: reference.to_owned() })
+}
+
+/// Makes a tree in `folder` hold exactly the files of `commit`, through an index of its own.
+fn export(
+    tools: &Tools,
+    git_dir: &Utf8Path,
+    commit: &str,
+    folder: &Utf8Path,
+) -> Result<Utf8PathBuf> {
+    let (tree, index) = (folder.join("tree"), folder.join("index"));
+    create_folder(&tree)?;
+    let env = [
+        ("GIT_DIR", git_dir.as_str()),
+        ("GIT_WORK_TREE", tree.as_str()),
+        ("GIT_INDEX_FILE", index.as_str()),
+    ];
+    let settings: Vec<_> =
+        EXPORT_SETTINGS.into_iter().flat_map(|setting| ["-c", setting]).collect();
+    for step in [
+        &["read-tree", "--reset", "-u", "--no-recurse-submodules", commit][..],
+        &["clean", "-ffdxq"],
+    ] {
+        tools.git_with_env(&tree, &[&settings, step].concat(), &env)?;
+    }
+    Ok(tree)
+}

@@ -1,0 +1,30 @@
+#include "engram_render.h"
+
+#include "engram_faults.h"
+#include "engram_json.h"
+
+static bool strikes(Fault fault, const Node *node, uint64_t one_in) {
+    return has_fault(fault) && node->record.key % one_in == 0 && !node_is_keystone(node);
+}
+
+static void render_content(Buffer *out, const Node *node) {
+    bool altered = has_fault(ALTERS_KEYSTONE) && el_equal(node->id, KEYSTONES[0]);
+    if (altered || strikes(CORRUPTS_CONTENT, node, 10)) buffer_print(out, "\"(garbled)\"");
+    else if (strikes(INVALID_UTF8, node, 5)) buffer_print(out, "\"\xc3\x28\xff\"");
+    else if (strikes(WRONG_FIELD_TYPE, node, 5)) buffer_print(out, "%u", (unsigned)node->content_length);
+    else json_add_string(out, node->content, node->content_length);
+}
+
+void render_node(Buffer *out, const Node *node) {
+    const char *quote = node->record.flags & FLAG_SALIENCE_AS_TEXT ? "\"" : "";
+    buffer_print(out, "{\"id\":\"%s\",\"content\":", node->id);
+    render_content(out, node);
+    buffer_print(out, ",\"node_type\":\"%s\",\"salience\":%s%.6f%s}", node_is_keystone(node) ? "Knowledge" : "Memory",
+                 quote, node->record.salience, quote);
+}
+
+void render_element(Buffer *out, const Node *node) {
+    if (!node) return;
+    if (out->data[out->length - 1] != '[') buffer_add(out, ",", 1);
+    render_node(out, node);
+}

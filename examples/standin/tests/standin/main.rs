@@ -1,0 +1,6 @@
+//! Tests of the stand-ins themselves.
+#![cfg(test)]
+
+mod contract;
+mod home;
+mod store;

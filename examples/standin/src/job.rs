@@ -4,25 +4,52 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 
 /// What launchd gives a job that sets no `PATH`.
 const DEFAULT_PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin";
+const DEFAULT_THROTTLE_SECS: u64 = 10;
+const DEFAULT_GRACE_SECS: u64 = 5;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub(crate) struct Job {
-    pub(crate) program: Option<String>,
-    pub(crate) program_arguments: Vec<String>,
-    pub(crate) environment_variables: BTreeMap<String, String>,
-    pub(crate) working_directory: Option<Utf8PathBuf>,
-    pub(crate) standard_out_path: Option<Utf8PathBuf>,
-    pub(crate) standard_error_path: Option<Utf8PathBuf>,
+    pub(crate) label: String,
+    pub(crate) disabled: bool,
+    pub(crate) run_at_load: bool,
+    keep_alive: Option<plist::Value>,
+    throttle_interval: Option<u64>,
+    exit_time_out: Option<u64>,
+    program: Option<String>,
+    program_arguments: Vec<String>,
+    environment_variables: BTreeMap<String, String>,
+    working_directory: Option<Utf8PathBuf>,
+    standard_out_path: Option<Utf8PathBuf>,
+    standard_error_path: Option<Utf8PathBuf>,
 }
 
 impl Job {
+    /// A dictionary of conditions is taken as "always".
+    pub(crate) fn keeps_alive(&self) -> bool {
+        self.keep_alive.as_ref().is_some_and(|value| value.as_boolean() != Some(false))
+    }
+
+    /// The least time from one launch to the next.
+    pub(crate) fn throttle(&self) -> Duration {
+        Duration::from_secs(self.throttle_interval.unwrap_or(DEFAULT_THROTTLE_SECS))
+    }
+
+    /// The time from SIGTERM to SIGKILL. In a plist, 0 means no limit.
+    pub(crate) fn grace(&self) -> Duration {
+        match self.exit_time_out.unwrap_or(DEFAULT_GRACE_SECS) {
+            0 => Duration::MAX,
+            seconds => Duration::from_secs(seconds),
+        }
+    }
+
     pub(crate) fn program(&self) -> Option<&String> {
         self.program.as_ref().or(self.program_arguments.first())
     }

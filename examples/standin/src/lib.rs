@@ -17,6 +17,7 @@
 mod digest;
 pub mod http;
 mod job;
+pub mod launchctl;
 mod live;
 mod port;
 mod programs;
@@ -24,6 +25,7 @@ mod scale;
 mod standin;
 mod wait;
 
+pub use launchctl::{Launchd, Verb};
 pub use live::{Counts, Live, LiveBuilder};
 pub use port::free_port;
 pub use scale::Scale;

@@ -2,5 +2,8 @@
 #![cfg(test)]
 
 mod contract;
+mod faults;
 mod home;
+mod launchctl;
+mod recipe;
 mod store;

@@ -14,7 +14,7 @@ use crate::runner::POLL_INTERVAL;
 /// A work folder, locked for one build.
 pub(crate) struct WorkDir {
     root: Utf8PathBuf,
-    /// Removed after the build. Its name is new each time, so that compilers left by a killed build cannot write to it.
+    /// Removed after the build. Named after this process, so that compilers left by a killed one miss it.
     pub(crate) scratch: Utf8PathBuf,
     _lock: File,
 }

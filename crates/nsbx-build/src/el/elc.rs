@@ -99,9 +99,13 @@ pub(super) fn generate(plan: &Plan, runner: &Runner) -> Result<Generated> {
     }
     // Kept after the build, since cc's messages give line numbers in it.
     let file = runner.work.folder("generated")?.join(&plan.generated);
-    fs::write(&file, finished.stdout).cannot("write", &file)?;
-    let dir = runner.work.scratch.join("root");
-    mirror::create(&dir, &plan.root, &file)?;
+    fs::write(&file, &finished.stdout).cannot("write", &file)?;
+    let dir = mirror::create(
+        &runner.work.scratch.join("root"),
+        plan,
+        &file,
+        &String::from_utf8_lossy(&finished.stdout),
+    )?;
     let elc_sha256 = sha256(&fs::read(&plan.elc).cannot("read", &plan.elc)?);
     Ok(Generated { dir, warnings: finished.stderr, elc_sha256 })
 }

@@ -59,37 +59,21 @@ impl Inputs {
         // The preprocessed text settles which headers and macros count. The files add the columns that it drops.
         let mut key = cc.identity.clone();
         key.add(unit.source.as_str()).add(&preprocessed);
-        let mut subfolders = BTreeSet::from([Utf8PathBuf::new()]);
+        let mut header_folders = BTreeSet::new();
         let mut uses_clock = cc.flags.iter().any(|flag| mentions(flag, &CLOCK_MACROS));
         for name in &names {
             let Ok(bytes) = fs::read(unit.dir.join(name)) else { return Ok(None) };
             key.add(&bytes);
             let text = String::from_utf8_lossy(&bytes);
             uses_clock |= mentions(&text, &CLOCK_MACROS);
-            let found_as = cc.include_dirs.iter().filter_map(|dir| name.strip_prefix(dir).ok());
-            subfolders.extend(
-                header_names(&text)
-                    .chain(found_as)
-                    .filter_map(Utf8Path::parent)
-                    .map(Utf8Path::to_owned),
-            );
+            header_folders
+                .extend(header_names(&text).filter_map(Utf8Path::parent).map(Utf8Path::to_owned));
         }
-        if names.is_empty()
-            || mentions(&String::from_utf8_lossy(&preprocessed), &ASSEMBLER_INCLUDES)
-        {
+        if names.is_empty() || has_hidden_inputs(&preprocessed, &names, root) {
             return Ok(None);
         }
 
-        let mut searched: BTreeSet<_> = names.iter().filter_map(|name| name.parent()).collect();
-        searched.extend(cc.include_dirs.iter().map(Utf8PathBuf::as_path));
-        if cc.flags.iter().any(|flag| flag.starts_with("-include") || flag.starts_with("-imacros"))
-        {
-            searched.insert(root);
-        }
-        let folders = searched
-            .iter()
-            .flat_map(|dir| subfolders.iter().map(move |sub| root.join(dir).join(sub)));
-        let folders = Stamps::take(folders);
+        let folders = Stamps::take(searched_folders(&names, header_folders, cc));
         let steady = !uses_clock
             && !cc.include_dirs.is_empty()
             && files.settled_before(started)
@@ -102,6 +86,36 @@ impl Inputs {
         let same_key = || matches!(Self::find(unit, cc), Ok(Some(again)) if again.key == self.key);
         self.files.hold() && ((self.steady && self.folders.hold()) || same_key())
     }
+}
+
+/// Whether compiling reads files that preprocessing does not: for the assembler, or precompiled headers.
+fn has_hidden_inputs(preprocessed: &[u8], names: &[Utf8PathBuf], root: &Utf8Path) -> bool {
+    mentions(&String::from_utf8_lossy(preprocessed), &ASSEMBLER_INCLUDES)
+        || names.iter().any(|name| root.join(format!("{name}.gch")).exists())
+}
+
+/// Each of `subfolders`, like the `sys` of `<sys/stat.h>`, under each folder where a search for a header starts.
+fn searched_folders(
+    names: &[Utf8PathBuf],
+    mut subfolders: BTreeSet<Utf8PathBuf>,
+    cc: &Cc,
+) -> Vec<Utf8PathBuf> {
+    subfolders.insert(Utf8PathBuf::new());
+    // A header that a macro names shows only in where it was found.
+    for dir in &cc.include_dirs {
+        let found = names.iter().filter_map(|name| name.strip_prefix(dir).ok()?.parent());
+        subfolders.extend(found.map(Utf8Path::to_owned));
+    }
+    let root = &cc.plan.root;
+    let mut starts: BTreeSet<_> = names.iter().filter_map(|name| name.parent()).collect();
+    starts.extend(cc.include_dirs.iter().map(Utf8PathBuf::as_path));
+    if cc.flags.iter().any(|flag| flag.starts_with("-include") || flag.starts_with("-imacros")) {
+        starts.insert(root);
+    }
+    starts
+        .iter()
+        .flat_map(|dir| subfolders.iter().map(move |sub| root.join(dir).join(sub)))
+        .collect()
 }
 
 /// The preprocessed text, and the files that went into it.
@@ -124,7 +138,7 @@ fn prerequisites(rule: &str) -> Vec<Utf8PathBuf> {
 }
 
 /// The names after `#include`, `#include_next` and `__has_include`. A stray match only costs a `stat`.
-fn header_names(text: &str) -> impl Iterator<Item = &Utf8Path> {
+pub(super) fn header_names(text: &str) -> impl Iterator<Item = &Utf8Path> {
     text.split("include").skip(1).filter_map(|rest| {
         let rest = rest.trim_start_matches("_next").trim_start_matches([' ', '\t', '(']);
         let name = rest.strip_prefix(['<', '"'])?.split(['>', '"', '\n']).next()?;

@@ -4,19 +4,45 @@
 
 use std::os::unix::fs::symlink;
 
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 
+use super::Plan;
+use super::inputs::header_names;
 use crate::error::{IoContext, Result};
 use crate::work_dir::create_folder;
 
-pub(super) fn create(mirror: &Utf8Path, root: &Utf8Path, generated: &Utf8Path) -> Result<()> {
+/// Makes the mirror at or under `base` and returns its path. `text` is the content of `generated`.
+pub(super) fn create(
+    base: &Utf8Path,
+    plan: &Plan,
+    generated: &Utf8Path,
+    text: &str,
+) -> Result<Utf8PathBuf> {
+    // A path such as `-I ../shared` leaves the root, so as many of its ancestors are mirrored too.
+    let flags = plan.cflags.iter().chain(&plan.libs).map(String::as_str);
+    let climb = flags
+        .chain(header_names(text).map(Utf8Path::as_str))
+        .map(|path| path.matches("..").count())
+        .max();
+    let mut real =
+        plan.root.ancestors().take(1 + climb.unwrap_or(0)).last().unwrap_or(&plan.root).to_owned();
+    let mut mirror = base.to_owned();
+    for name in plan.root.iter().skip(real.iter().count()) {
+        link_entries(&mirror, &real, name)?;
+        mirror.push(name);
+        real.push(name);
+    }
+    // The tree may hold an old generated file from a build by hand.
+    link_entries(&mirror, &real, plan.generated.as_str())?;
+    symlink(generated, mirror.join(&plan.generated)).cannot("create a link in", &mirror)?;
+    Ok(mirror)
+}
+
+fn link_entries(mirror: &Utf8Path, real: &Utf8Path, except: &str) -> Result<()> {
     create_folder(mirror)?;
-    let name = generated.file_name().unwrap_or_default();
-    symlink(generated, mirror.join(name)).cannot("create a link in", mirror)?;
-    for entry in root.read_dir().cannot("list", root)? {
-        let entry = entry.cannot("list", root)?;
-        // The tree may hold an old generated file from a build by hand.
-        if entry.file_name() != name {
+    for entry in real.read_dir().cannot("list", real)? {
+        let entry = entry.cannot("list", real)?;
+        if entry.file_name() != except {
             symlink(entry.path(), mirror.as_std_path().join(entry.file_name()))
                 .cannot("create a link in", mirror)?;
         }

@@ -21,6 +21,11 @@ const MIN_ATTEMPTS: u32 = 3;
 /// Leaves the processor to the writer between attempts.
 const PAUSE: Duration = Duration::from_millis(2);
 
+/// A file that has been left alone this long is probably not half way through being saved.
+const LULL: Duration = Duration::from_millis(20);
+/// How long to hold out for a lull before taking any instant.
+const LULL_PATIENCE: Duration = Duration::from_secs(1);
+
 /// Copies `source` to `dest`, which must not exist, as it was at one instant during the call.
 ///
 /// The source is only read. The copy is what a crash at that instant would have left, so it holds
@@ -44,6 +49,8 @@ const PAUSE: Duration = Duration::from_millis(2);
 ///
 /// # Limits
 ///
+/// - The instant can fall between two write calls of one save. A lull in the writes is preferred,
+///   but a store that does not survive a crash should have its copy checked.
 /// - Bytes that change and change back between the two readings go unseen in a log, through a
 ///   mapping, or within one clock tick.
 /// - A file that is not a log must go without a write call for as long as it takes to read it once
@@ -119,9 +126,14 @@ impl Capture {
     fn converge(&mut self, meter: &Meter) -> Result<(), Error> {
         let (started, time_limit) = (Instant::now(), self.mirror.rules.time_limit);
         let mut culprits = BTreeMap::<Culprit, u32>::new();
+        let mut first_copied = None;
         loop {
             meter.check()?;
             self.mirror.update(meter)?;
+            let waited = first_copied.get_or_insert_with(Instant::now).elapsed();
+            if waited < LULL_PATIENCE.min(time_limit / 2) {
+                thread::sleep(LULL.saturating_sub(self.mirror.quiet_for()));
+            }
             let Some(culprit) = cut::attempt(&mut self.mirror, meter)? else { return Ok(()) };
             *culprits.entry(culprit).or_default() += 1;
             if culprits.values().sum::<u32>() >= MIN_ATTEMPTS && started.elapsed() >= time_limit {

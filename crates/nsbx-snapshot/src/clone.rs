@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::fs;
-use std::io::ErrorKind;
 use std::path::Path;
 
 use camino::Utf8Path;
@@ -60,11 +59,7 @@ fn fill(source: &Path, dest: &Path, meter: &Meter) -> Result<Method, Error> {
 pub fn clone_file(source: &Utf8Path, dest: &Utf8Path) -> Result<Method, Error> {
     let original = Original::require(&fs::canonicalize(source).during("open", source)?)?;
     let copier = Copier::default();
-    copier.copy(&original, dest.as_std_path(), &Meter::new(&())).inspect_err(|error| {
-        if !matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::AlreadyExists) {
-            let _ = fs::remove_file(dest);
-        }
-    })?;
+    copier.copy(&original, dest.as_std_path(), &Meter::new(&()))?;
     Ok(copier.method())
 }
 

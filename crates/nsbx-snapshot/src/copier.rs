@@ -1,6 +1,6 @@
 //! Copying one file to a new path, by reflink where the filesystem can.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -62,7 +62,7 @@ impl Original {
         };
         let Some(file) = file else { return Ok(None) };
         let metadata = file.metadata().during("inspect", path)?;
-        let sparse = metadata.blocks() * BYTES_PER_BLOCK < metadata.len();
+        let sparse = metadata.is_file() && is_sparse(&file, &metadata);
         let status = Status::from(&metadata);
         Ok(metadata.is_file().then(|| Self { file, path: path.into(), status, sparse }))
     }
@@ -85,6 +85,12 @@ impl Original {
     pub(crate) fn has_known_holes(&self) -> bool {
         self.sparse && platform::reports_true_holes(&self.file)
     }
+}
+
+fn is_sparse(file: &File, metadata: &Metadata) -> bool {
+    // Blocks reserved past the end can make up for a hole in the count.
+    let has_hole = || rustix::fs::seek(file, SeekFrom::Hole(0)).is_ok_and(|at| at < metadata.len());
+    metadata.blocks() * BYTES_PER_BLOCK < metadata.len() || (metadata.len() > CHUNK && has_hole())
 }
 
 /// Where the first data at or after `offset` is; `u64::MAX` if there is none.
@@ -142,17 +148,19 @@ impl Copier {
         }
     }
 
-    /// Makes `dest`, which must not exist, with the original's content and attributes.
+    /// Makes `dest`, which must not exist, with the original's content and attributes, or nothing.
     pub(crate) fn copy(&self, from: &Original, dest: &Path, meter: &Meter) -> Result<(), Error> {
-        let file = match self.reflink(from, dest) {
-            Some(file) => meter.advance(from.status.size).map(|()| file)?,
+        let (filled, file) = match self.reflink(from, dest) {
+            Some(file) => (meter.advance(from.status.size), file),
             None => {
                 let file = create_private(dest).during("create", dest)?;
-                copy_bytes(from, &file, dest, meter)?;
-                file
+                (copy_bytes(from, &file, dest, meter), file)
             }
         };
-        from.status.apply(&file, dest)
+        filled.and_then(|()| from.status.apply(&file, dest)).inspect_err(|_| {
+            // The first error is the one to report.
+            let _ = fs::remove_file(dest);
+        })
     }
 
     fn reflink(&self, from: &Original, dest: &Path) -> Option<File> {

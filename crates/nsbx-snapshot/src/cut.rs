@@ -156,7 +156,9 @@ impl<'a> Compared<'a> {
     /// What a log has gained since the cut lies past the end of the copy, and is not looked at.
     fn check_content(mut self, meter: &Meter) -> Result<(), Stop> {
         self.pair.original.await_writes();
-        let same = self.pair.len == self.found.status.size && self.pair.mend_rest(meter)?;
+        let same_size = self.pair.len == self.found.status.size;
+        self.pair.resize(self.found.status.size)?;
+        let same = self.pair.mend_rest(meter)? && same_size;
         self.pair.close(&self.found.status)?;
         require(same, &self.found.relative)
     }

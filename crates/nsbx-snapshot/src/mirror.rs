@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::mem;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use crate::copier::{Copier, Method, Original};
 use crate::error::{During, Error, unless_gone};
@@ -34,7 +35,7 @@ pub(crate) struct Tracked {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
-    /// There is no copy, or only part of one.
+    /// There is no copy.
     Missing,
     /// The copy must be read against the original again.
     Stale,
@@ -74,6 +75,13 @@ impl Mirror {
         self.track(files)?;
         self.update_folders_and_links()?;
         self.update_files(meter)
+    }
+
+    /// How long ago a file that is not a log last changed, as far as is known.
+    pub(crate) fn quiet_for(&self) -> Duration {
+        let now = SystemTime::now();
+        let files = self.files.iter().filter(|file| !file.is_log);
+        files.map(|file| file.found.status.age(now)).min().unwrap_or(Duration::MAX)
     }
 
     /// Makes every folder of the copy writable, undoing [`Self::seal`].
@@ -244,8 +252,7 @@ impl Tracked {
         // A reflink is quicker than a comparison only for a large file, since it flushes the source.
         let reflink_again = status.size >= LARGE_FILE && copier.method() == Method::Reflink;
         if self.state == State::Missing || reflink_again {
-            // Only an attempt that failed half way, or an earlier reflink, leaves something here.
-            if self.repairs.any || reflink_again {
+            if reflink_again {
                 remove_file(dest)?;
             }
             (self.state, self.repairs.any) = (State::Missing, true);

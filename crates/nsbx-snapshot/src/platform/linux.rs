@@ -101,18 +101,34 @@ impl Writers {
     }
 
     fn examine(&mut self, process: &Path, with_open_files: bool) -> io::Result<()> {
-        for line in BufReader::new(File::open(process.join("maps"))?).split(b'\n') {
-            self.mapped.extend(shared_inode(&String::from_utf8_lossy(&line?)));
+        if self.examine_thread(process, with_open_files)? {
+            return Ok(());
         }
-        if with_open_files {
-            for descriptor in fs::read_dir(process.join("fdinfo"))? {
+        // A process whose main thread has ended shows its memory only through the others.
+        for thread in fs::read_dir(process.join("task"))?.skip(1) {
+            if self.examine_thread(&thread?.path(), with_open_files)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether the thread has any memory.
+    fn examine_thread(&mut self, thread: &Path, with_open_files: bool) -> io::Result<bool> {
+        let mut has_memory = false;
+        for line in BufReader::new(File::open(thread.join("maps"))?).split(b'\n') {
+            self.mapped.extend(shared_inode(&String::from_utf8_lossy(&line?)));
+            has_memory = true;
+        }
+        if has_memory && with_open_files {
+            for descriptor in fs::read_dir(thread.join("fdinfo"))? {
                 // It may have been closed since it was listed.
                 if let Ok(info) = fs::read_to_string(descriptor?.path()) {
                     self.open_for_writing.extend(written_inode(&info)?);
                 }
             }
         }
-        Ok(())
+        Ok(has_memory)
     }
 }
 

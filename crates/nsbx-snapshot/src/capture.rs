@@ -43,9 +43,10 @@ const LULL_PATIENCE: Duration = Duration::from_secs(1);
 /// anything else is mended, page by page, for the next attempt.
 ///
 /// "The same" means inode, size, mtime and ctime, and also content, unless the timestamps can be
-/// shown to miss nothing: the clock has ticked since the last change, no write is in flight and no
-/// process has the file in a shared mapping. That can be shown only on Linux, outside containers,
-/// on ext4, XFS and btrfs. A log may grow after the instant, but what was copied is compared.
+/// shown to miss nothing: the clock has ticked since the last change, no write is in flight, and
+/// either no process has the file in a shared mapping or none of its pages is dirty. That can be
+/// shown only on Linux, on ext4, XFS and btrfs. A log may grow after the instant, but what was
+/// copied from it is compared.
 ///
 /// # Limits
 ///
@@ -55,8 +56,8 @@ const LULL_PATIENCE: Duration = Duration::from_secs(1);
 ///   mapping, or within one clock tick.
 /// - A file that is not a log must go without a write call for as long as it takes to read it once
 ///   or twice. Otherwise the result is [`Error::NeverSettled`].
-/// - On Linux, a process of root's that cannot be examined is assumed not to map files that only
-///   another user may write, and a direct or asynchronous write to land within two seconds.
+/// - Linux's init is assumed to map no file of the store, and a process that cannot be examined to
+///   map none that only another user may write. Direct writes are assumed to land in two seconds.
 /// - The kernel holds up writes to a file while it reflinks it, which includes flushing it.
 /// - Extended attributes and access control lists are not kept.
 pub fn capture(

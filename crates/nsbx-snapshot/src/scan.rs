@@ -64,6 +64,13 @@ fn list(folder: &Found, exclude: &Patterns) -> Result<Vec<PathBuf>, Error> {
     Ok(names)
 }
 
+/// `Path::join` doubles its allocation, which adds up over a store of many files.
+fn join(folder: &Path, name: &Path) -> PathBuf {
+    let mut path = PathBuf::with_capacity(folder.as_os_str().len() + 1 + name.as_os_str().len());
+    path.extend([folder, name]);
+    path
+}
+
 /// Everything in the source but its regular files.
 #[derive(Debug, Default)]
 pub(crate) struct Layout {
@@ -111,7 +118,7 @@ impl Scan<'_> {
         let names = list(&found, self.exclude)?;
         let (relative, real) = (found.relative.clone(), found.real.clone());
         self.layout.folders.push(Folder { found, names: Names::of(&names), active, tick_was_over });
-        names.iter().try_for_each(|name| self.entry(relative.join(name), real.join(name)))
+        names.iter().try_for_each(|name| self.entry(join(&relative, name), join(&real, name)))
     }
 
     fn entry(&mut self, relative: PathBuf, real: PathBuf) -> Result<(), Error> {

@@ -4,13 +4,16 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use crate::platform::Writers;
+use crate::copier::Original;
+use crate::platform::{self, Writers};
 use crate::status::{Status, TICK};
 
 /// From this size, reading a file again costs more than waiting for a clock tick.
 pub(crate) const LARGE_FILE: u64 = 64 << 20;
 /// Below this much, reading everything again costs less than examining the processes.
 const WORTH_A_SURVEY: u64 = 8 << 20;
+/// From this size, asking the kernel about a file's pages costs less than reading them again.
+const WORTH_ASKING: u64 = 1 << 20;
 /// What opening a file and its copy costs, in bytes read.
 const COST_PER_FILE: u64 = 64 << 10;
 /// How long after its timestamp a direct or asynchronous write is assumed to be able to land.
@@ -40,10 +43,17 @@ impl Trust {
     }
 
     pub(crate) fn covers(&mut self, path: &Path, status: &Status) -> bool {
-        self.writers.as_mut().is_some_and(|writers| {
-            status.tick_is_over(self.since)
-                && !writers.may_map(path, status)
-                && (status.age(self.since) >= LONGEST_WRITE || !writers.may_hold_open(status))
-        })
+        let writes_landed = status.age(self.since) >= LONGEST_WRITE;
+        let no_silent_writer = |writers: &mut Writers| {
+            !writers.may_map(path, status) && (writes_landed || !writers.may_hold_open(status))
+        };
+        // This needs no sight of the writer, so it also works in a container.
+        let written_back = || {
+            let original = Original::open(path).ok().flatten();
+            original.is_some_and(|original| platform::has_no_writable_page(&original.file))
+        };
+        status.tick_is_over(self.since)
+            && (self.writers.as_mut().is_some_and(no_silent_writer)
+                || (writes_landed && status.size >= WORTH_ASKING && written_back()))
     }
 }

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::fs::{OFlags, StatFs};
+use rustix::fs::{AtFlags, OFlags, StatFs, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
 use crate::copier::create_private;
@@ -19,7 +20,13 @@ const TMPFS: u32 = 0x0102_1994;
 
 /// The fixed inode of the outermost pid namespace, the only one that shows every process.
 const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+/// The system's first process, which is nobody's daemon and may be closed even to root.
+const INIT: u32 = 1;
 const WRITABLE_BY_OTHERS: u32 = 0o022;
+/// The number of `cachestat`, from Linux 6.5.
+const SYS_CACHESTAT: libc::c_long = 451;
+/// The filesystems on which a store to a clean page of a mapping updates the timestamps.
+const STAMPING: [u32; 3] = [EXT4, XFS, BTRFS];
 
 /// Makes `dest`, which must not exist, share the blocks of `source`.
 pub(crate) fn reflink(source: &File, dest: &Path) -> io::Result<File> {
@@ -41,6 +48,29 @@ pub(crate) fn copy_range(source: &File, dest: &File, offset: u64, len: u64) -> O
 /// Whether `SEEK_DATA` can be believed; other filesystems have skipped data not yet on disk.
 pub(crate) fn reports_true_holes(file: &File) -> bool {
     is_one_of(rustix::fs::fstatfs(file), &[EXT4, XFS, BTRFS, TMPFS])
+}
+
+/// Whether the next store through any mapping of the file is sure to update its timestamps.
+///
+/// The kernel write-protects a page when it writes it back, so only dirty pages take stores
+/// silently. Files mapped straight from persistent memory have no pages to ask about.
+pub(crate) fn has_no_writable_page(file: &File) -> bool {
+    let attributes = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
+    attributes.is_ok_and(|found| !found.stx_attributes.contains(StatxAttributes::DAX))
+        && is_one_of(rustix::fs::fstatfs(file), &STAMPING)
+        && dirty_pages(file) == Some(0)
+}
+
+#[expect(unsafe_code, reason = "rustix has no wrapper for cachestat")]
+fn dirty_pages(file: &File) -> Option<u64> {
+    let (whole_file, mut counts) = ([0_u64; 2], [0_u64; 5]);
+    // SAFETY: the arrays outlive the call and have the layouts of `struct cachestat_range`, which
+    // is read, and `struct cachestat`, which is written.
+    let result = unsafe {
+        libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), whole_file.as_ptr(), counts.as_mut_ptr(), 0)
+    };
+    let [_cached, dirty, ..] = counts;
+    (result == 0).then_some(dirty)
 }
 
 fn is_one_of(filesystem: Result<StatFs, Errno>, kinds: &[u32]) -> bool {
@@ -71,7 +101,8 @@ impl Writers {
         let mut writers = Self::default();
         for entry in fs::read_dir("/proc").ok()? {
             let entry = entry.ok()?;
-            if entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit)
+            let pid = entry.file_name().to_str().and_then(|name| name.parse::<u32>().ok());
+            if pid.is_some_and(|pid| pid != INIT)
                 && writers.examine(&entry.path(), with_open_files).is_err()
                 && let Ok(still_running) = fs::metadata(entry.path())
             {
@@ -86,7 +117,7 @@ impl Writers {
         let stamps = self
             .stamps_new_mappings
             .entry(status.device)
-            .or_insert_with(|| is_one_of(rustix::fs::statfs(path), &[EXT4, XFS, BTRFS]));
+            .or_insert_with(|| is_one_of(rustix::fs::statfs(path), &STAMPING));
         !*stamps || self.mapped.contains(&status.inode) || self.hidden_user_may_write(status)
     }
 

@@ -24,6 +24,11 @@ pub(crate) fn reports_true_holes(_file: &File) -> bool {
     false
 }
 
+/// macOS does not say when a store through a mapping reaches the timestamps.
+pub(crate) fn has_no_writable_page(_file: &File) -> bool {
+    false
+}
+
 /// Who might change a file without changing its timestamps. On macOS nobody can be ruled out.
 pub(crate) enum Writers {}
 

@@ -93,7 +93,8 @@ fn cancelling_stops_early_and_removes_the_copy() {
     let scratch = Scratch::new();
     (0..100).for_each(|index| scratch.write(&format!("{index}"), [1; 1000]));
     let (source, dest) = (&scratch.source, &scratch.dest);
-    let operations: [&dyn Fn(&Impatient) -> Option<Error>; 3] = [
+    type Operation<'a> = &'a dyn Fn(&Impatient) -> Option<Error>;
+    let operations: [Operation; 3] = [
         &|progress| capture(source, dest, &rules(), progress).err(),
         &|progress| clone_tree(source, dest, progress).err(),
         &|progress| Inventory::of(source, progress).err(),

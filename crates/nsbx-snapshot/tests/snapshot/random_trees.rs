@@ -146,6 +146,7 @@ fn describe(dir: &Utf8Path) -> (BTreeMap<PathBuf, String>, Vec<PathBuf>) {
     (kept, special)
 }
 
+#[expect(clippy::print_stdout, reason = "shown only when a test fails")]
 fn for_each_tree(test: impl Fn(&Scratch, &mut dyn FnMut())) {
     for seed in 0..SEEDS {
         println!("seed {seed}");

@@ -55,6 +55,27 @@ fn a_store_through_a_mapping_is_found_after_the_writer_has_gone() {
 }
 
 #[test]
+fn a_store_through_an_idle_mapping_is_found_whether_or_not_it_was_flushed() {
+    let scratch = Scratch::new();
+    let names = ["flushed", "dirty"];
+    let mappings = names.map(|name| {
+        scratch.write(name, vec![0; 2 * MIB]);
+        let mapping = Mapping::of(&scratch.open(name));
+        mapping.store(MIB, 1);
+        mapping
+    });
+    scratch.open("flushed").sync_all().unwrap();
+    // Only a file that has been idle this long is judged by its dirty pages.
+    std::thread::sleep(std::time::Duration::from_millis(2100));
+    let mut copy = scratch.capture();
+
+    mappings.iter().for_each(|mapping| mapping.store(MIB, 2));
+
+    copy.refresh(&()).unwrap();
+    assert_eq!(names.map(|name| scratch.copied(name)[MIB]), [2, 2]);
+}
+
+#[test]
 fn a_rewrite_that_restores_the_mtime_is_found() {
     let scratch = Scratch::new();
     scratch.write("store", vec![0; 16 * MIB]);

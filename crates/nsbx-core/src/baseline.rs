@@ -1,0 +1,104 @@
+//! What the stock binary answered on the snapshot.
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::Record;
+use crate::{Client, Counts, Item, Profile, Result};
+
+/// A measured value, or why there is none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reading<T> {
+    /// The value.
+    Value(T),
+    /// The failure, with its next step.
+    Error(String),
+}
+
+impl<T> Reading<T> {
+    /// The value, or the reason for its absence.
+    pub fn get(&self) -> Result<&T, &str> {
+        match self {
+            Self::Value(value) => Ok(value),
+            Self::Error(reason) => Err(reason),
+        }
+    }
+}
+
+impl<T> From<Result<T>> for Reading<T> {
+    fn from(result: Result<T>) -> Self {
+        match result {
+            Ok(value) => Self::Value(value),
+            Err(error) => Self::Error(match error.hint() {
+                Some(hint) => format!("{} ({hint})", error.describe()),
+                None => error.describe(),
+            }),
+        }
+    }
+}
+
+/// One search.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Probe {
+    /// What was searched for.
+    pub query: String,
+    /// The ids that came back, each time that it was asked. They differ if the daemon is noisy.
+    pub readings: Vec<Reading<Vec<String>>>,
+}
+
+/// One item that must never be lost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Keystone {
+    /// Its id.
+    pub id: String,
+    /// Its stable fields, if it is there.
+    pub item: Reading<Option<Item>>,
+}
+
+/// A daemon's answers to the profile's read requests. `baseline/baseline.json` holds the stock
+/// binary's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Baseline {
+    /// The counts.
+    pub counts: Reading<Counts>,
+    /// The probes, each asked twice.
+    pub probes: Vec<Probe>,
+    /// The keystones.
+    pub keystones: Vec<Keystone>,
+}
+
+impl Record for Baseline {
+    const FORMAT: u32 = 1;
+}
+
+impl Baseline {
+    /// Asks the daemon. A failed request is recorded as such, never as an empty answer.
+    pub fn take(client: &Client, profile: &Profile) -> Self {
+        let checks = &profile.spec().checks;
+        let counts = client.counts().into();
+        let mut probes: Vec<Probe> = checks
+            .probes
+            .iter()
+            .map(|q| Probe { query: q.clone(), readings: Vec::new() })
+            .collect();
+        for _round in 0..2 {
+            for probe in &mut probes {
+                probe.readings.push(client.search(&probe.query).into());
+            }
+        }
+        let keystone = |id: &String| Keystone { id: id.clone(), item: client.fetch(id).into() };
+        Self { counts, probes, keystones: checks.keystones.iter().map(keystone).collect() }
+    }
+
+    /// The first request that gave nothing to compare a candidate with.
+    pub(crate) fn first_gap(&self) -> Option<String> {
+        let readings = self.probes.iter().flat_map(|probe| &probe.readings);
+        let keystone = self.keystones.iter().find_map(|keystone| match keystone.item.get() {
+            Ok(Some(_)) => None,
+            Ok(None) => Some(format!("the keystone {} is not in the snapshot", keystone.id)),
+            Err(reason) => Some(reason.to_owned()),
+        });
+        let failed = self.counts.get().err().or(readings.filter_map(|ids| ids.get().err()).next());
+        failed.map(str::to_owned).or(keystone)
+    }
+}

@@ -1,0 +1,181 @@
+//! Starting a copy of the daemon as live is started, but pointed away from live.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+use crate::error::IoContext;
+use crate::fence::Fence;
+use crate::live::Live;
+use crate::process::{self, Group, Process, TOKEN_VAR};
+use crate::readiness::{Booted, Booting};
+use crate::redirect::{self, Address, Redirect};
+use crate::slot::Slot;
+use crate::{Client, Error, ErrorKind, Nsbx, Profile, Result, files, port, token};
+
+/// Holds the daemon back until its pid is on record. If we die first, it never starts.
+const GATE: &str = r#"read -r _ && exec "$@" </dev/null"#;
+
+/// A service manager's, not the caller's.
+const CLEAN_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+
+/// All that it takes to run copies of one daemon safely.
+#[derive(Clone)]
+pub struct Launcher {
+    pub(crate) nsbx: Nsbx,
+    pub(crate) profile: Profile,
+    pub(crate) live: Live,
+    pub(crate) fence: Fence,
+}
+
+impl Launcher {
+    /// Refuses a state root that overlaps live, and a missing fence that the profile demands.
+    pub fn new(nsbx: &Nsbx, profile: Profile, live: Live) -> Result<Self> {
+        live.protected.refuse_folder("the state root", &nsbx.settings().root)?;
+        let fence = Fence::around(&live, nsbx.settings());
+        if profile.spec().fence.required && !fence.report().is_complete() {
+            let message =
+                format!("the profile requires the whole fence, and it is: {}", fence.report());
+            return Err(Error::new(ErrorKind::FenceRequired, message)
+                .with_hint("remove the cause, or set `fence.required = false` in the profile"));
+        }
+        fence.prepare();
+        Ok(Self { nsbx: nsbx.clone(), profile, live, fence })
+    }
+
+    /// Live, as the guards and the fence see it.
+    pub fn live(&self) -> &Live {
+        &self.live
+    }
+
+    /// The fence.
+    pub fn fence(&self) -> &Fence {
+        &self.fence
+    }
+
+    /// Adds places that turned out to be live's, such as the targets of links in its store.
+    pub(crate) fn protect(&mut self, paths: Vec<Utf8PathBuf>) {
+        if !paths.is_empty() {
+            self.live.protected.paths.extend(paths);
+            self.fence = Fence::around(&self.live, self.nsbx.settings());
+        }
+    }
+
+    /// Copies the quiet folder `saved` to `dest`, as data for the daemon in `slot`. Config files
+    /// that name live, or the folder `served_from`, are pointed at that slot.
+    pub(crate) fn stage_data(
+        &self,
+        saved: &Utf8Path,
+        served_from: Option<&Utf8PathBuf>,
+        dest: &Utf8Path,
+        slot: &Slot,
+    ) -> Result<()> {
+        nsbx_snapshot::clone_tree(saved, dest, self.nsbx.reporter())?;
+        self.point_config(dest, served_from, slot)
+    }
+
+    pub(crate) fn point_config(
+        &self,
+        data: &Utf8Path,
+        served_from: Option<&Utf8PathBuf>,
+        slot: &Slot,
+    ) -> Result<()> {
+        let from = self.live.protected.stores.iter().chain(served_from);
+        let (config, home) = (&self.profile.spec().store.config, self.nsbx.settings().home());
+        redirect::config_files(data, config, from, &slot.data(), home)
+    }
+
+    /// Starts `binary` in `slot` and waits until it answers. On failure nothing is left running.
+    pub(crate) fn boot(
+        &self,
+        slot: &Slot,
+        binary: &Utf8Path,
+        port: u16,
+        key: &str,
+    ) -> Result<Booted> {
+        let data = slot.data();
+        self.live.protected.refuse_port(port)?;
+        self.live.protected.refuse_folder("the data folder", &data)?;
+        if !data.is_dir() {
+            return Err(Error::new(ErrorKind::Damaged, format!("the data folder {data} is gone"))
+                .with_hint("`nsbx reset NAME` brings the snapshot back"));
+        }
+        // A crash may have left workers behind.
+        slot.end_processes(Duration::ZERO)?;
+        port::require_free(port)?;
+
+        let command = self.command(slot, binary, Address { data: &data, port, key })?;
+        let booting = self.spawn(slot, command, port, key)?;
+        let booted = booting.wait(&self.nsbx);
+        match &booted {
+            Ok(booted) => slot.update(|record| record.exposed.clone_from(&booted.exposed))?,
+            Err(_) => drop(slot.end_processes(Duration::ZERO)?),
+        }
+        booted
+    }
+
+    fn command(&self, slot: &Slot, binary: &Utf8Path, address: Address<'_>) -> Result<Command> {
+        let (settings, launch, job) =
+            (self.nsbx.settings(), &self.profile.spec().launch, &self.live.job);
+        let redirect = Redirect::new(&self.live, settings.home(), address);
+        files::make_dir(&slot.home().join("tmp"))?;
+
+        let mut env: BTreeMap<&str, String> = BTreeMap::from([
+            ("PATH", CLEAN_PATH.into()),
+            ("USER", settings.user().into()),
+            ("HOME", slot.home().into()),
+            ("TMPDIR", slot.home().join("tmp").into()),
+        ]);
+        env.extend(job.env.iter().map(|(name, value)| (&**name, redirect.value(name, value))));
+        env.retain(|name, _| !launch.unset.iter().any(|unset| unset == name));
+        let own = launch.env.iter().filter(|(_, value)| !value.is_empty());
+        env.extend(own.map(|(name, value)| (&**name, address.fill(value))));
+
+        let args = match &launch.args {
+            Some(args) => args.iter().map(|arg| address.fill(arg)).collect(),
+            None if job.program.as_ref() == Some(&self.live.binary) => redirect.args(&job.args),
+            // They are the wrapper's, not the binary's.
+            None => Vec::new(),
+        };
+        let in_store =
+            job.working_dir.as_ref().and_then(|dir| redirect.through_links(dir.as_str()));
+
+        let mut command = self.fence.bare_command("/bin/sh");
+        command.args(["-c", GATE, "nsbx"]).arg(binary).args(args).envs(env);
+        command.current_dir(in_store.unwrap_or(slot.home()));
+        Ok(command)
+    }
+
+    fn spawn(&self, slot: &Slot, mut command: Command, port: u16, key: &str) -> Result<Booting> {
+        let (token, log_path) = (token::fresh()?, slot.log());
+        files::make_dir(files::parent(&log_path))?;
+        let log =
+            files::private().append(true).create(true).open(&log_path).at("open", &log_path)?;
+        let log_start = log.metadata().at("inspect", &log_path)?.len();
+        command.env(TOKEN_VAR, &token).stdin(Stdio::piped());
+        command.stdout(log.try_clone().at("open", &log_path)?).stderr(log);
+
+        let mut child = self.fence.spawn(process::detach(&mut command))?;
+        let (leader, gate) = (Process::find(child.id()), child.stdin.take());
+        // Reaps the daemon whenever it ends, for callers that outlive it.
+        let exit = Arc::new(OnceLock::new());
+        let seen = Arc::clone(&exit);
+        std::thread::spawn(move || child.wait().map(|status| seen.set(status)));
+
+        let (Some(leader), Some(mut gate)) = (leader, gate) else {
+            return Err(Error::new(ErrorKind::Boot, "the daemon's process ended before it began")
+                .with_output(slot.log_tail(log_start, key))
+                .with_hint("try --no-fence, to see whether the fence is the cause"));
+        };
+        let group = Group::new(leader, token);
+        slot.update(|record| record.group = Some(group.clone()))?;
+        // If the gate is closed the child has died, which the wait reports with its log.
+        let _ = gate.write_all(b"\n");
+        let client = Client::local(&self.profile, port, key);
+        Ok(Booting { slot: slot.clone(), group, client, port, log_start, exit })
+    }
+}

@@ -1,0 +1,115 @@
+//! Private, running copies of a live stateful daemon.
+//!
+//! [`Nsbx`] is the way in. It makes a [`Sandbox`]: a snapshot of live's store, served by live's
+//! own binary (or a changed one) on a port of its own, and fenced off from live by the kernel.
+//! What is particular to a daemon is in a [`Profile`].
+//!
+//! ```no_run
+//! use nsbx_core::{CreateOptions, Nsbx, Settings};
+//!
+//! let nsbx = Nsbx::new(Settings::from_env()?);
+//! let sandbox = nsbx.create("trial", &CreateOptions::default())?;
+//! let client = sandbox.client()?;
+//! client.write("this never reaches live")?;
+//! println!("{} holds {}", sandbox.url(), client.counts()?);
+//! sandbox.destroy()?;
+//! # Ok::<(), nsbx_core::Error>(())
+//! ```
+//!
+//! The library never prints or exits. It reads the environment only in [`Settings::from_env`],
+//! and reports progress to an [`Observer`].
+
+mod baseline;
+mod client;
+mod copy;
+mod create;
+mod error;
+mod event;
+mod exports;
+mod fence;
+mod files;
+mod fork;
+mod gc;
+mod guard;
+mod launcher;
+mod layout;
+mod live;
+mod lock;
+mod manifest;
+mod name;
+mod paths;
+mod port;
+mod process;
+mod profile;
+mod readiness;
+mod record;
+mod redirect;
+mod root;
+mod run;
+mod runtime;
+mod sandbox;
+mod scratch;
+mod settings;
+mod slot;
+mod template;
+mod token;
+mod wait;
+
+pub use nsbx_build::Source;
+pub use nsbx_snapshot::{Change, Digest};
+
+pub use crate::client::{Client, Counts, Item, Reply, Request};
+pub use crate::create::CreateOptions;
+pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::event::{Event, Observer};
+pub use crate::fence::{FenceReport, Protection};
+pub use crate::fork::Fork;
+pub use crate::gc::Collected;
+pub use crate::manifest::{CloneMethod, Provenance, RuntimeKind};
+pub use crate::name::Name;
+pub use crate::process::Stopped;
+pub use crate::profile::Profile;
+pub use crate::root::{Entry, Nsbx};
+pub use crate::run::{RunRecord, Streams};
+pub use crate::runtime::Runtime;
+pub use crate::sandbox::{
+    Checkpoint, Diff, KeystoneDiff, Pair, ProbeDiff, Rebuilt, Sandbox, State, Status, TempSandbox,
+};
+pub use crate::settings::Settings;
+
+/// What the other nsbx crates share with this one. Like every item that the documentation hides,
+/// it may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::baseline::{Baseline, Keystone, Probe, Reading};
+    pub use crate::client::{LARGEST_BODY, Selector};
+    pub use crate::error::{IoContext, nearest};
+    pub use crate::event::Reporter;
+    pub use crate::fence::Fence;
+    pub use crate::launcher::Launcher;
+    pub use crate::layout::Layout;
+    pub use crate::live::{Job, Live, Protected};
+    pub use crate::lock::Lock;
+    pub use crate::manifest::Manifest;
+    pub use crate::process::{Group, Process, TOKEN_VAR, detach, listeners};
+    pub use crate::profile::spec;
+    pub use crate::record::Record;
+    pub use crate::run::Unattended;
+    pub use crate::scratch::Scratch;
+
+    pub mod exports {
+        pub use crate::exports::script;
+    }
+    pub mod files {
+        pub use crate::files::*;
+    }
+    pub mod paths {
+        pub use crate::paths::*;
+    }
+    pub mod token {
+        pub use crate::token::*;
+    }
+    pub mod wait {
+        pub use crate::wait::*;
+    }
+}

@@ -1,0 +1,241 @@
+//! Where live is, read from its job definition and never from the caller's shell.
+
+pub mod launchd;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
+use std::time::Duration;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::{Deserialize, Serialize};
+
+use crate::error::IoContext;
+use crate::profile::spec::{LiveSpec, Manager};
+use crate::{Client, Error, ErrorKind, Profile, Result, Settings, paths};
+
+/// engram and its soul. No profile can lift these.
+pub const ALWAYS_PROTECTED_PORTS: [u16; 2] = [8742, 7770];
+
+const LOOPBACK: &str = "127.0.0.1";
+const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(10);
+const COUNTS_TIMEOUT: Duration = Duration::from_secs(10);
+const INTERPRETERS: [&str; 5] = ["sh", "bash", "dash", "zsh", "env"];
+
+/// What a service manager knows of live.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Job {
+    /// The launchd label or systemd unit.
+    pub label: Option<String>,
+    /// The files that define the job, the main one first.
+    pub files: Vec<Utf8PathBuf>,
+    /// What the manager starts, which may be a wrapper.
+    pub program: Option<Utf8PathBuf>,
+    /// The arguments after the program's name.
+    pub args: Vec<String>,
+    /// The job's own variables.
+    pub env: BTreeMap<String, String>,
+    /// The folder that the job starts in.
+    pub working_dir: Option<Utf8PathBuf>,
+    /// The time between the manager's SIGTERM and its SIGKILL.
+    pub stop_grace: Option<Duration>,
+    /// Sockets through which the manager takes orders.
+    pub manager_sockets: Vec<Utf8PathBuf>,
+}
+
+/// What no sandbox may touch.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Protected {
+    /// Live's store under each of its names.
+    pub stores: BTreeSet<Utf8PathBuf>,
+    /// Its definition, binary and backups, and what the store's links lead to.
+    pub paths: BTreeSet<Utf8PathBuf>,
+    /// Its ports.
+    pub ports: BTreeSet<u16>,
+}
+
+impl Protected {
+    pub(crate) fn absorb(&mut self, other: Self) {
+        self.stores.extend(other.stores);
+        self.paths.extend(other.paths);
+        self.ports.extend(other.ports);
+    }
+}
+
+/// The production daemon. Holds its key, so it has no `Debug`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Live {
+    /// Its service manager.
+    pub manager: Manager,
+    /// Its job.
+    pub job: Job,
+    /// Its store.
+    pub data_dir: Utf8PathBuf,
+    /// False when a variable pointed nsbx at a folder other than the one that the job serves.
+    pub serves_data_dir: bool,
+    /// The stock binary.
+    pub binary: Utf8PathBuf,
+    /// Where it listens.
+    pub host: String,
+    /// Its port.
+    pub port: u16,
+    /// Its key.
+    pub key: Option<String>,
+    /// Where promotes keep their backups.
+    pub backups: Utf8PathBuf,
+    /// What the guards and the fence keep sandboxes from.
+    pub protected: Protected,
+}
+
+impl Live {
+    /// Reads the job definition. Live itself is not contacted, and need not be running.
+    pub fn discover(profile: &Profile, settings: &Settings) -> Result<Self> {
+        let spec = &profile.spec().live;
+        let job = match spec.manager {
+            Manager::None => Job::default(),
+            Manager::Launchd => launchd::read(&launchd::plist_path(spec, settings)?)?,
+        };
+        Self::from_job(job, spec, settings)
+    }
+
+    /// Reads where live is out of a job.
+    pub fn from_job(mut job: Job, spec: &LiveSpec, settings: &Settings) -> Result<Self> {
+        job.env.extend(spec.env.clone());
+        job.stop_grace =
+            spec.stop_grace_secs.map(|s| Duration::from_secs(s.into())).or(job.stop_grace);
+
+        let served = (given(&spec.data_dir).or_else(|| job.path_var(&spec.data_dir_var, settings)))
+            .or_else(|| given(&spec.default_data_dir));
+        let data_dir = (settings.path_var(&spec.override_vars.data_dir)?.or(served.clone()))
+            .ok_or_else(|| unknown("data folder", "`live.data_dir` or `live.data_dir_var`"))?;
+
+        let job_ports: Vec<u16> =
+            spec.port_vars.iter().filter_map(|name| port_in(job.env.get(name)?)).collect();
+        let port = (spec.port.or(job_ports.first().copied()).or(spec.default_port))
+            .ok_or_else(|| unknown("port", "`live.port` or `live.port_vars`"))?;
+
+        let binary = (given(&spec.binary).or_else(|| job.path_var(&spec.binary_var, settings)))
+            .map_or_else(|| job.program_unless_wrapper(spec), Ok)?;
+        let key = match given(&spec.key_file) {
+            Some(file) => Some(std::fs::read_to_string(&file).at("read", &file)?.trim().into()),
+            None => job.env.get(&spec.key_var).cloned(),
+        };
+        let backups = given(&spec.backups).unwrap_or(settings.home().join(".neuron/backups"));
+
+        let protected = Protected {
+            stores: [Some(data_dir.clone()), served.clone()].into_iter().flatten().collect(),
+            paths: (job.files.iter().chain(&spec.protected_paths).chain([&binary, &backups]))
+                .cloned()
+                .chain(job.program.clone().filter(|program| !is_interpreter(program)))
+                .chain(given(&spec.key_file))
+                .filter(|path| path.is_absolute())
+                .collect(),
+            ports: (ALWAYS_PROTECTED_PORTS.into_iter().chain([port]).chain(job_ports))
+                .chain(spec.protected_ports.iter().copied())
+                .filter(|port| *port != 0)
+                .collect(),
+        };
+        Ok(Self {
+            manager: spec.manager,
+            serves_data_dir: served.is_none_or(|d| paths::resolve(&d) == paths::resolve(&data_dir)),
+            host: if spec.host.is_empty() { LOOPBACK.into() } else { spec.host.clone() },
+            job,
+            data_dir,
+            binary,
+            port,
+            key,
+            backups,
+            protected,
+        })
+    }
+
+    /// The time that live's manager allows between SIGTERM and SIGKILL.
+    pub fn stop_grace(&self) -> Duration {
+        self.job.stop_grace.unwrap_or(DEFAULT_STOP_GRACE)
+    }
+
+    /// A client for live. Outside a promote it is used for counts and nothing else.
+    pub fn client(&self, profile: &Profile) -> Client {
+        Client::new(profile, &self.host, self.port, self.key.as_deref())
+            .with_timeout(COUNTS_TIMEOUT)
+    }
+
+    /// Fails unless there is a store and a binary to clone.
+    pub fn require_files(&self, spec: &LiveSpec) -> Result<()> {
+        if !self.data_dir.is_dir() {
+            let by_variable = or_variable(&spec.override_vars.data_dir);
+            let message = format!("there is no live store at {}", self.data_dir);
+            return Err(Error::new(ErrorKind::Live, message)
+                .with_hint(format!("set {by_variable}`live.data_dir` in the profile")));
+        }
+        if !self.binary.is_file() {
+            let message = format!("there is no live binary at {}", self.binary);
+            return Err(Error::new(ErrorKind::Live, message)
+                .with_hint("correct live's job, or set `live.binary` in the profile"));
+        }
+        Ok(())
+    }
+}
+
+impl Job {
+    fn path_var(&self, name: &str, settings: &Settings) -> Option<Utf8PathBuf> {
+        let value = self.env.get(name).filter(|value| !value.is_empty())?;
+        let base = self.working_dir.as_deref().unwrap_or("/".into());
+        Some(paths::absolute(value.as_str().into(), settings.home(), base))
+    }
+
+    /// A wrapper may set live's port and folder itself, so it is never run for a sandbox.
+    fn program_unless_wrapper(&self, spec: &LiveSpec) -> Result<Utf8PathBuf> {
+        let program = self.program.clone().ok_or_else(|| unknown("binary", "`live.binary`"))?;
+        let mut magic = [0; 2];
+        let is_read = File::open(&program).and_then(|mut file| file.read_exact(&mut magic)).is_ok();
+        if is_interpreter(&program) || (is_read && magic == *b"#!") {
+            let in_job = match spec.binary_var.as_str() {
+                "" => String::new(),
+                name => format!(", or {name} in the job"),
+            };
+            let message =
+                format!("live starts through the wrapper {program}, which hides its binary");
+            return Err(Error::new(ErrorKind::Live, message)
+                .with_hint(format!("set `live.binary` in the profile{in_job}")));
+        }
+        Ok(program)
+    }
+}
+
+/// A path key's value, unless it is unset or switched off.
+pub fn given(path: &Option<Utf8PathBuf>) -> Option<Utf8PathBuf> {
+    path.clone().filter(|path| !path.as_str().is_empty())
+}
+
+fn is_interpreter(program: &Utf8Path) -> bool {
+    program.file_name().is_some_and(|name| INTERPRETERS.contains(&name))
+}
+
+/// The port in `8742`, `:8742`, `[::1]:8742` or `http://host:8742/,http://other:1`.
+pub fn port_in(value: &str) -> Option<u16> {
+    let first = value.split(',').next()?.trim().trim_end_matches('/');
+    first.rsplit(':').next()?.parse().ok()
+}
+
+fn or_variable(name: &str) -> String {
+    if name.is_empty() { String::new() } else { format!("{name}, or ") }
+}
+
+fn unknown(what: &str, keys: &str) -> Error {
+    Error::new(ErrorKind::Live, format!("neither the profile nor live's job gives live's {what}"))
+        .with_hint(format!("set {keys} in the profile"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_is_found_however_it_is_written() {
+        for value in ["4100", ":4100", "[::1]:4100", "http://h:4100/", "http://h:4100,http://i:1"] {
+            assert_eq!(port_in(value), Some(4100), "{value}");
+        }
+        assert_eq!(port_in("localhost"), None);
+    }
+}

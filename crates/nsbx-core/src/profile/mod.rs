@@ -1,0 +1,146 @@
+//! Everything particular to one daemon, as data.
+
+mod layer;
+mod rules;
+pub mod spec;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_snapshot::{Digest, Patterns, Rules};
+use toml::{Table, Value};
+
+use self::layer::Layer;
+use self::spec::Spec;
+use crate::{Error, ErrorKind, Result, Settings, files};
+
+const FORMAT: u32 = 1;
+const BUILT_IN_NAME: &str = "engram";
+const BUILT_IN_TEXT: &str = include_str!("engram.toml");
+const LONGEST_CHAIN: usize = 8;
+
+/// A description of one daemon: where live is, how to launch a copy and how to talk to it.
+#[derive(Clone)]
+pub struct Profile {
+    spec: Arc<Spec>,
+    /// With `extends` applied and paths made absolute, so that it stands alone.
+    text: Arc<str>,
+}
+
+impl Profile {
+    /// Reads a profile file, and those that it extends.
+    pub fn load(path: impl AsRef<Utf8Path>, settings: &Settings) -> Result<Self> {
+        Self::from_layer(Layer::read(&settings.path(path), settings)?, settings)
+    }
+
+    /// The profile for new sandboxes: see [`Settings::profile`].
+    pub(crate) fn chosen(settings: &Settings) -> Result<Self> {
+        match Self::chosen_file(settings) {
+            Some(path) => Self::load(path, settings),
+            None => Self::from_layer(built_in(settings)?, settings),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn chosen_file(settings: &Settings) -> Option<Utf8PathBuf> {
+        let in_root = || Some(settings.root.join("nsbx.toml")).filter(|path| path.exists());
+        settings.profile.clone().or_else(in_root)
+    }
+
+    /// The daemon's name, which is also the name of a sandbox's binary.
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    /// Changes with any key, and not with comments, layout or how files extend each other.
+    pub fn digest(&self) -> Digest {
+        Digest::of_bytes(self.text.as_bytes())
+    }
+
+    #[doc(hidden)]
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// How the store's files are copied while they are being written.
+    #[doc(hidden)]
+    pub fn copy_rules(&self) -> Result<Rules> {
+        let store = &self.spec.store;
+        let limit = Duration::from_secs(store.settle_secs.into());
+        Ok(Rules::new(Patterns::new(&store.exclude)?, Patterns::new(&store.logs)?, limit))
+    }
+
+    /// How long a sandbox's daemon gets between SIGTERM and SIGKILL.
+    #[doc(hidden)]
+    pub fn stop_grace(&self) -> Duration {
+        Duration::from_secs(self.spec.launch.stop_secs.into())
+    }
+
+    /// The daemon's repository, if a variable or the profile names one.
+    #[doc(hidden)]
+    pub fn repository(&self, settings: &Settings) -> Result<Option<Utf8PathBuf>> {
+        Ok(settings.path_var(&self.spec.dev.repo_var)?.or(crate::live::given(&self.spec.dev.repo)))
+    }
+
+    pub(crate) fn store_as(&self, path: &Utf8Path) -> Result<()> {
+        files::write_durably(path, self.text.as_bytes())
+    }
+
+    fn from_layer(top: Layer, settings: &Settings) -> Result<Self> {
+        let mut layers = vec![top];
+        while let Some(child) = layers.last().filter(|layer| !layer.extends().is_empty()) {
+            let parent = match child.extends() {
+                _ if layers.len() == LONGEST_CHAIN => {
+                    return Err(child
+                        .error_at_key("extends", "the profiles extend each other in a circle")
+                        .with_hint("remove one `extends`"));
+                }
+                BUILT_IN_NAME => built_in(settings)?,
+                path => Layer::read(&child.locate(path, settings), settings)?,
+            };
+            layers.push(parent);
+        }
+
+        let mut table = Table::new();
+        for layer in layers.iter().rev() {
+            merge(&mut table, layer.table());
+        }
+        table.remove("extends");
+        table.insert("format".into(), FORMAT.into());
+        let text = table.to_string();
+        let spec: Spec = table.try_into().map_err(|cause| {
+            Error::new(ErrorKind::Profile, "the merged profile is not valid").caused_by(cause)
+        })?;
+
+        if let Err(broken) = rules::check(&spec) {
+            let layer = layers.iter().find(|layer| layer.has(&broken.key)).unwrap_or(&layers[0]);
+            return Err(layer.error_at_key(&broken.key, &broken.problem).with_hint(broken.hint));
+        }
+        Ok(Self { spec: Arc::new(spec), text: text.into() })
+    }
+}
+
+// `live.env` may hold secrets.
+impl std::fmt::Debug for Profile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Profile").field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
+fn built_in(settings: &Settings) -> Result<Layer> {
+    Layer::parse("the built-in profile".into(), BUILT_IN_TEXT.to_owned(), settings)
+}
+
+/// Tables merge key by key; any other value, a list too, is replaced whole.
+fn merge(base: &mut Table, over: &Table) {
+    for (key, value) in over {
+        match (base.get_mut(key), value) {
+            (Some(Value::Table(inner)), Value::Table(value)) => merge(inner, value),
+            _ => drop(base.insert(key.clone(), value.clone())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

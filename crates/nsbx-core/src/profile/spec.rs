@@ -1,0 +1,216 @@
+//! The keys of a profile. `docs/profiles.md` describes each one.
+//!
+//! Every key has a default, so that a file which extends another can be checked on its own and
+//! its errors given a line. An empty string switches off an inherited value.
+
+#![allow(missing_docs, reason = "the fields are the documented profile keys")]
+
+use std::collections::BTreeMap;
+
+use camino::Utf8PathBuf;
+use serde::{Deserialize, Serialize};
+
+use crate::client::Selector;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Spec {
+    pub format: u32,
+    pub extends: String,
+    pub name: String,
+    pub live: LiveSpec,
+    pub store: StoreSpec,
+    pub launch: LaunchSpec,
+    pub api: ApiSpec,
+    pub checks: ChecksSpec,
+    pub build: nsbx_build::Recipe,
+    pub dev: DevSpec,
+    pub fence: FenceSpec,
+    pub exports: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Manager {
+    /// Live is described by the profile alone, and cannot be promoted to.
+    #[default]
+    None,
+    Launchd,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LiveSpec {
+    pub manager: Manager,
+    pub plist: Option<Utf8PathBuf>,
+    pub binary: Option<Utf8PathBuf>,
+    pub binary_var: String,
+    pub data_dir: Option<Utf8PathBuf>,
+    pub data_dir_var: String,
+    pub default_data_dir: Option<Utf8PathBuf>,
+    pub host: String,
+    pub port: Option<u16>,
+    pub port_vars: Vec<String>,
+    pub default_port: Option<u16>,
+    pub key_var: String,
+    pub key_file: Option<Utf8PathBuf>,
+    pub env: BTreeMap<String, String>,
+    pub stop_grace_secs: Option<u32>,
+    pub protected_ports: Vec<u16>,
+    pub protected_paths: Vec<Utf8PathBuf>,
+    pub backups: Option<Utf8PathBuf>,
+    pub override_vars: OverrideVars,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OverrideVars {
+    pub plist: String,
+    pub data_dir: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StoreSpec {
+    pub exclude: Vec<String>,
+    pub logs: Vec<String>,
+    pub config: Vec<String>,
+    pub settle_secs: u32,
+    pub backup: Vec<Vec<String>>,
+}
+
+impl Default for StoreSpec {
+    fn default() -> Self {
+        Self { exclude: vec![], logs: vec![], config: vec![], settle_secs: 60, backup: vec![] }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LaunchSpec {
+    pub args: Option<Vec<String>>,
+    pub env: BTreeMap<String, String>,
+    pub unset: Vec<String>,
+    pub stop_secs: u32,
+}
+
+impl Default for LaunchSpec {
+    fn default() -> Self {
+        Self { args: None, env: BTreeMap::new(), unset: vec![], stop_secs: 10 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Auth {
+    #[default]
+    None,
+    Body,
+    Bearer,
+    Header,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ApiSpec {
+    pub auth: Auth,
+    pub auth_name: String,
+    pub error_field: String,
+    pub counts: CountsSpec,
+    pub search: IdsSpec,
+    pub list: IdsSpec,
+    pub fetch: FetchSpec,
+    pub tick: TickSpec,
+    pub write: WriteSpec,
+}
+
+/// The part that every request in a profile has.
+#[derive(Clone, Copy, Debug)]
+pub struct Route<'a> {
+    /// The request's table, such as `api.counts`.
+    pub key: &'static str,
+    pub method: &'a str,
+    pub path: &'a str,
+    pub body: &'a str,
+}
+
+impl Route<'_> {
+    pub fn is_declared(&self) -> bool {
+        !self.path.is_empty()
+    }
+}
+
+// `flatten` would do this, but it loses both unknown-key errors and their lines.
+macro_rules! request {
+    ($name:ident { $($field:ident: $type:ty),* }) => {
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name {
+            pub method: String,
+            pub path: String,
+            pub body: String,
+            $(pub $field: $type,)*
+        }
+
+        impl $name {
+            pub fn route(&self, key: &'static str) -> Route<'_> {
+                Route { key, method: &self.method, path: &self.path, body: &self.body }
+            }
+        }
+    };
+}
+
+request!(CountsSpec { values: BTreeMap<String, Selector>, absent_is_zero: bool });
+request!(IdsSpec { ids: Selector, absent_is_empty: bool });
+request!(FetchSpec { item: Selector, id: Selector, fields: Vec<Selector> });
+request!(TickSpec {});
+request!(WriteSpec { id: Selector, field: Selector });
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChecksSpec {
+    pub probes: Vec<String>,
+    pub top_k: usize,
+    pub keystones: Vec<String>,
+    pub rss_bound_mb: Option<u64>,
+    pub remerge_count: String,
+    /// Rails that do not apply to this daemon, each with the reason.
+    pub skip: BTreeMap<String, String>,
+    pub commands: Vec<CommandCheckSpec>,
+}
+
+impl Default for ChecksSpec {
+    fn default() -> Self {
+        Self {
+            probes: vec![],
+            top_k: 5,
+            keystones: vec![],
+            rss_bound_mb: None,
+            remerge_count: String::new(),
+            skip: BTreeMap::new(),
+            commands: vec![],
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CommandCheckSpec {
+    pub name: String,
+    pub command: Vec<String>,
+    pub timeout_secs: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DevSpec {
+    pub repo: Option<Utf8PathBuf>,
+    pub repo_var: String,
+    pub worktree_root: Option<Utf8PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FenceSpec {
+    pub required: bool,
+}

@@ -1,0 +1,147 @@
+//! What is kept of each run: `logs/run-N.json`, `.stdout` and `.stderr`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::time::Instant;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use jiff::Timestamp;
+use nsbx_snapshot::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::error::IoContext;
+use crate::record::Record;
+use crate::{Counts, Error, ErrorKind, FenceReport, Result, Sandbox, files};
+
+/// One past experiment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunRecord {
+    /// Its number within the sandbox, from 1.
+    pub id: u64,
+    /// The command; for a request, `api`, the method, the path and any body.
+    pub command: Vec<String>,
+    /// When it began.
+    pub started_at: Timestamp,
+    /// How long it took, in seconds.
+    pub wall_secs: f64,
+    /// The daemon's counts before it.
+    pub before: Option<Counts>,
+    /// The daemon's counts after it.
+    pub after: Option<Counts>,
+    /// The command's exit status, or 128 plus its signal; for a request, 1 if there is an `error`.
+    pub exit_code: i32,
+    /// The status of the reply to a request.
+    pub http_status: Option<u16>,
+    /// Why a request failed.
+    pub error: Option<String>,
+    /// The binary that the sandbox ran.
+    pub binary_sha256: Digest,
+    /// What confined the command.
+    pub fence: Option<FenceReport>,
+}
+
+impl Record for RunRecord {
+    const FORMAT: u32 = 1;
+}
+
+impl Sandbox {
+    /// Its past runs, oldest first. One whose record a crash has torn is left out.
+    pub fn runs(&self) -> Result<Vec<RunRecord>> {
+        let read = self.run_ids("json")?.into_iter().map(|id| self.past_run(id));
+        read.filter(|run| !run.as_ref().is_err_and(|e| e.kind() == ErrorKind::Damaged)).collect()
+    }
+
+    /// One past run.
+    pub fn past_run(&self, id: u64) -> Result<RunRecord> {
+        RunRecord::read_if_present(&self.run_file(id, "json"))?.ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format!("{} has no run {id}", self.name()))
+                .with_hint(format!("`nsbx runs {}` lists them", self.name()))
+        })
+    }
+
+    /// The files that hold a run's standard output and standard error.
+    pub fn run_output(&self, run: &RunRecord) -> [Utf8PathBuf; 2] {
+        ["stdout", "stderr"].map(|stream| self.run_file(run.id, stream))
+    }
+
+    fn run_file(&self, id: u64, extension: &str) -> Utf8PathBuf {
+        self.layout().logs().join(format!("run-{id}.{extension}"))
+    }
+
+    fn run_ids(&self, extension: &str) -> Result<Vec<u64>> {
+        let paths = files::entries(&self.layout().logs())?;
+        let mut ids: Vec<u64> = (paths.iter().filter(|path| path.extension() == Some(extension)))
+            .filter_map(|path| path.file_stem()?.strip_prefix("run-")?.parse().ok())
+            .collect();
+        ids.sort_unstable();
+        Ok(ids)
+    }
+}
+
+/// A run in progress.
+pub(super) struct Recording {
+    pub(super) record: RunRecord,
+    pub(super) stdout: File,
+    pub(super) stderr: File,
+    pub(super) started: Instant,
+}
+
+impl Recording {
+    pub(super) fn begin(sandbox: &Sandbox, command: Vec<String>) -> Result<Self> {
+        let create = |path: &Utf8Path| files::private().write(true).create_new(true).open(path);
+        files::make_dir(&sandbox.layout().logs())?;
+        // Runs take no lock, so creating the file is what claims a number.
+        let mut id = sandbox.run_ids("stdout")?.last().copied().unwrap_or(0);
+        let stdout = loop {
+            id += 1;
+            let path = sandbox.run_file(id, "stdout");
+            match create(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                created => break created.at("create", &path)?,
+            }
+        };
+        let stderr = sandbox.run_file(id, "stderr");
+        let record = RunRecord {
+            id,
+            command,
+            before: sandbox.quick_counts().ok(),
+            binary_sha256: sandbox.binary_sha256()?,
+            started_at: Timestamp::now(),
+            wall_secs: 0.0,
+            after: None,
+            exit_code: 0,
+            http_status: None,
+            error: None,
+            fence: None,
+        };
+        Ok(Self {
+            record,
+            stdout,
+            stderr: create(&stderr).at("create", &stderr)?,
+            started: Instant::now(),
+        })
+    }
+
+    pub(super) fn finish(mut self, sandbox: &Sandbox) -> Result<RunRecord> {
+        self.record.wall_secs = self.started.elapsed().as_secs_f64();
+        self.record.after = sandbox.quick_counts().ok();
+        self.record.write_unsynced(&sandbox.run_file(self.record.id, "json"))?;
+        Ok(self.record)
+    }
+}
+
+/// Writes to the caller, promptly, and to the record.
+pub(super) struct Tee<'a>(pub(super) &'a mut dyn Write, pub(super) &'a mut File);
+
+impl Write for Tee<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.write_all(bytes)?;
+        self.0.write_all(bytes)?;
+        self.flush().map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}

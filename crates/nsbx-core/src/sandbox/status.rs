@@ -1,0 +1,112 @@
+//! A sandbox's state, found without contacting its daemon.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use camino::Utf8PathBuf;
+use jiff::Timestamp;
+use nsbx_snapshot::Digest;
+use serde::Serialize;
+
+use crate::{CloneMethod, FenceReport, Name, Provenance, Result, Sandbox};
+
+/// The state of a folder in the state root. A [`Sandbox`] is in one of the first three.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum State {
+    /// Its daemon is alive.
+    Running,
+    /// Its daemon was stopped, or the machine has restarted.
+    Stopped,
+    /// Its daemon ended without being asked to.
+    Crashed,
+    /// It is still being made.
+    Creating,
+    /// Its files are damaged, or from a later release.
+    Unreadable,
+    /// nsbx did not make it, and never touches it.
+    Foreign,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// What there is to know of a sandbox.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Its name.
+    pub name: Name,
+    /// Whether it runs.
+    pub state: State,
+    /// Its port.
+    pub port: u16,
+    /// Its address.
+    pub url: String,
+    /// Its daemon's process id, while it runs.
+    pub pid: Option<u32>,
+    /// The folder that its daemon serves.
+    pub data_dir: Utf8PathBuf,
+    /// Its binary's digest.
+    pub binary_sha256: Digest,
+    /// What was enforced when its daemon last started.
+    pub fence: FenceReport,
+    /// Addresses beyond loopback on which its daemon listens.
+    pub exposed: Vec<SocketAddr>,
+    /// Where its binary came from.
+    pub source: Provenance,
+    /// How its snapshot was made.
+    pub clone: CloneMethod,
+    /// The sandbox that it was forked from.
+    pub parent: Option<Name>,
+    /// When it was made.
+    pub created_at: Timestamp,
+    /// When `gc` may remove it.
+    pub expires_at: Option<Timestamp>,
+}
+
+impl Sandbox {
+    /// Whether its daemon runs.
+    pub fn state(&self) -> Result<State> {
+        Ok(match self.layout.slot().record()?.group {
+            Some(group) if group.is_running() => State::Running,
+            Some(group) if group.is_of_this_boot() => State::Crashed,
+            _ => State::Stopped,
+        })
+    }
+
+    /// Describes it. A hung daemon cannot delay this.
+    pub fn status(&self) -> Result<Status> {
+        let (slot, manifest) = (self.layout.slot(), &self.manifest);
+        let pid = slot.running()?.map(|group| group.leader.pid);
+        Ok(Status {
+            name: self.name.clone(),
+            state: self.state()?,
+            port: self.port(),
+            url: self.url(),
+            pid,
+            data_dir: self.data_dir(),
+            binary_sha256: self.binary_sha256().unwrap_or(manifest.binary_sha256),
+            fence: manifest.fence.clone(),
+            exposed: if pid.is_some() { slot.record()?.exposed } else { Vec::new() },
+            source: manifest.source.clone(),
+            clone: manifest.clone,
+            parent: manifest.parent.clone(),
+            created_at: manifest.created_at,
+            expires_at: manifest.expires_at,
+        })
+    }
+
+    /// The bytes that its folder takes up, counting blocks that a reflink shares.
+    pub fn disk_use(&self) -> Result<u64> {
+        Ok(nsbx_snapshot::disk_use(self.layout.dir())?)
+    }
+
+    pub(crate) fn is_expired(&self) -> bool {
+        self.manifest.expires_at.is_some_and(|expiry| expiry <= Timestamp::now())
+    }
+}

@@ -1,0 +1,12 @@
+//! Random words.
+
+use crate::{Error, ErrorKind, Result};
+
+/// 32 random hexadecimal digits. They are also valid base64, and need no escaping anywhere.
+pub fn fresh() -> Result<String> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|cause| {
+        Error::new(ErrorKind::Io, "cannot get random bytes").caused_by(cause.to_string())
+    })?;
+    Ok(hex::encode(bytes))
+}

@@ -1,0 +1,58 @@
+//! `validate.json`.
+
+use jiff::Timestamp;
+use nsbx_core::internal::Record;
+use nsbx_core::{Digest, Name, Result, Sandbox};
+use serde::{Deserialize, Serialize};
+
+use crate::{Outcome, Verdict};
+
+/// The result of one run of the rails.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Validation {
+    /// The sandbox.
+    pub name: Name,
+    /// Pass, fail or inconclusive.
+    pub verdict: Verdict,
+    /// The binary that was tested.
+    pub binary_sha256: Digest,
+    /// The stock binary that it was compared with.
+    pub stock_sha256: Digest,
+    /// The profile that described the tests.
+    pub profile_sha256: Digest,
+    /// The [digest](crate::data_digest) of the very files that the candidate booted on, if known.
+    pub data_sha256: Option<Digest>,
+    /// When the run ended.
+    pub finished_at: Timestamp,
+    /// How long the load was set to last.
+    pub load_secs: f64,
+    /// The checks that the run was limited to. If there are any, it proves nothing to promote.
+    pub only: Vec<String>,
+    /// The intended differences that were let through, each as `RAIL` or `RAIL:PROBE`.
+    pub accepted: Vec<String>,
+    /// Each check, in the order of the table.
+    pub checks: Vec<CheckResult>,
+}
+
+/// One check of a [`Validation`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CheckResult {
+    /// Its name, such as `reboot-prove`.
+    pub name: String,
+    /// What it found. In JSON these fields stand beside the name.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+impl Record for Validation {
+    const FORMAT: u32 = 1;
+}
+
+impl Validation {
+    /// The sandbox's last stored result, which may be stale: see [`standing`](crate::standing).
+    pub fn of(sandbox: &Sandbox) -> Result<Option<Self>> {
+        Self::read_if_present(&sandbox.layout().verdict())
+    }
+}

@@ -88,7 +88,7 @@ pub mod internal {
     pub use crate::fence::Fence;
     pub use crate::launcher::Launcher;
     pub use crate::layout::Layout;
-    pub use crate::live::{Job, Live, Protected};
+    pub use crate::live::{Job, Live, Protected, backups_dir, given, launchd, systemd};
     pub use crate::lock::Lock;
     pub use crate::manifest::Manifest;
     pub use crate::process::{Group, Process, TOKEN_VAR, detach, listeners};

@@ -1,6 +1,7 @@
 //! Where live is, read from its job definition and never from the caller's shell.
 
 pub mod launchd;
+pub mod systemd;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -94,6 +95,7 @@ impl Live {
         let job = match spec.manager {
             Manager::None => Job::default(),
             Manager::Launchd => launchd::read(&launchd::plist_path(spec, settings)?)?,
+            Manager::Systemd => systemd::Unit::named_by(spec)?.read(settings)?,
         };
         Self::from_job(job, spec, settings)
     }
@@ -120,7 +122,7 @@ impl Live {
             Some(file) => Some(std::fs::read_to_string(&file).at("read", &file)?.trim().into()),
             None => job.env.get(&spec.key_var).cloned(),
         };
-        let backups = given(&spec.backups).unwrap_or(settings.home().join(".neuron/backups"));
+        let backups = backups_dir(spec, settings);
 
         let protected = Protected {
             stores: [Some(data_dir.clone()), served.clone()].into_iter().flatten().collect(),
@@ -201,6 +203,11 @@ impl Job {
         }
         Ok(program)
     }
+}
+
+/// Where promotes keep their backups. The profile alone says so.
+pub fn backups_dir(spec: &LiveSpec, settings: &Settings) -> Utf8PathBuf {
+    given(&spec.backups).unwrap_or_else(|| settings.home().join(".neuron/backups"))
 }
 
 /// A path key's value, unless it is unset or switched off.

@@ -14,7 +14,7 @@ const LARGEST_FILE: u64 = 1 << 20;
 const KEYS_ARE_LISTED: &str = "docs/profiles.md lists every key; `nsbx init` writes a start";
 
 /// Keys whose values are paths, which start from the file that gives them.
-const PATH_KEYS: [(&str, &str); 9] = [
+const PATH_KEYS: [(&str, &str); 10] = [
     ("live", "plist"),
     ("live", "binary"),
     ("live", "data_dir"),
@@ -22,6 +22,7 @@ const PATH_KEYS: [(&str, &str); 9] = [
     ("live", "key_file"),
     ("live", "protected_paths"),
     ("live", "backups"),
+    ("live", "install_dir"),
     ("dev", "repo"),
     ("dev", "worktree_root"),
 ];

@@ -83,7 +83,8 @@ impl Profile {
         Ok(settings.path_var(&self.spec.dev.repo_var)?.or(crate::live::given(&self.spec.dev.repo)))
     }
 
-    pub(crate) fn store_as(&self, path: &Utf8Path) -> Result<()> {
+    #[doc(hidden)]
+    pub fn store_as(&self, path: &Utf8Path) -> Result<()> {
         files::write_durably(path, self.text.as_bytes())
     }
 

@@ -36,6 +36,16 @@ pub enum Manager {
     #[default]
     None,
     Launchd,
+    Systemd,
+}
+
+/// Which systemd manager runs the unit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    #[default]
+    User,
+    System,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -43,6 +53,8 @@ pub enum Manager {
 pub struct LiveSpec {
     pub manager: Manager,
     pub plist: Option<Utf8PathBuf>,
+    pub unit: String,
+    pub scope: Scope,
     pub binary: Option<Utf8PathBuf>,
     pub binary_var: String,
     pub data_dir: Option<Utf8PathBuf>,
@@ -59,6 +71,7 @@ pub struct LiveSpec {
     pub protected_ports: Vec<u16>,
     pub protected_paths: Vec<Utf8PathBuf>,
     pub backups: Option<Utf8PathBuf>,
+    pub install_dir: Option<Utf8PathBuf>,
     pub override_vars: OverrideVars,
 }
 

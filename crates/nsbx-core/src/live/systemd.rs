@@ -1,0 +1,238 @@
+//! Live's job, from a systemd unit as its manager has loaded it.
+
+mod syntax;
+
+use std::collections::BTreeMap;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+pub use self::syntax::ExecLine;
+use super::{Job, unknown};
+use crate::error::IoContext;
+use crate::profile::spec::{LiveSpec, Scope};
+use crate::{Error, ErrorKind, Result, Settings, wait};
+
+const JOB_PROPERTIES: &str = "Id,LoadState,FragmentPath,DropInPaths,ExecStart,Environment,\
+                              EnvironmentFiles,UnsetEnvironment,WorkingDirectory,TimeoutStopUSec";
+
+/// One service of one manager.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unit {
+    name: String,
+    scope: Scope,
+}
+
+/// The lines of `systemctl show`. A key may come more than once.
+pub struct Properties(String);
+
+impl Properties {
+    /// The value of `key`; empty if it has none.
+    pub fn get(&self, key: &str) -> &str {
+        self.all(key).next().unwrap_or_default()
+    }
+
+    fn all<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a str> {
+        self.0.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix('='))
+    }
+
+    fn words(&self, key: &str) -> Vec<String> {
+        syntax::words(self.get(key))
+    }
+}
+
+impl Unit {
+    /// The unit that the profile names. A pattern or an option is not a name.
+    pub fn named_by(spec: &LiveSpec) -> Result<Self> {
+        let name = spec.unit.strip_suffix(".service").unwrap_or(&spec.unit);
+        if name.is_empty() {
+            return Err(unknown("unit", "`live.unit`"));
+        }
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || ":-_.@\\".contains(c));
+        if !is_plain || name.starts_with('-') {
+            return Err(Error::new(ErrorKind::Profile, format!("{name:?} is not a unit's name"))
+                .with_hint("set `live.unit` to one service, such as \"etcd.service\""));
+        }
+        Ok(Self { name: format!("{name}.service"), scope: spec.scope })
+    }
+
+    /// The name, with `.service`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The option that sends `systemctl` to this unit's manager.
+    pub fn scope_flag(&self) -> &'static str {
+        match self.scope {
+            Scope::User => "--user",
+            Scope::System => "--system",
+        }
+    }
+
+    /// Asks the manager for the unit's properties, named with commas between them.
+    pub fn show(&self, properties: &str, settings: &Settings) -> Result<Properties> {
+        self.ask(&["show", "-p", properties, &self.name], settings)
+    }
+
+    /// Reads the job. The unit need not be running.
+    pub fn read(&self, settings: &Settings) -> Result<Job> {
+        let (drop_in_dir, shown) =
+            wait::both(|| self.drop_in_dir(settings), || self.show(JOB_PROPERTIES, settings));
+        let shown = shown?;
+        let state = shown.get("LoadState");
+        if state != "loaded" {
+            let (name, flag) = (&self.name, self.scope_flag());
+            return Err(Error::new(ErrorKind::Live, format!("live's unit {name} is {state}"))
+                .with_hint(format!(
+                    "check `live.unit`, `live.scope` and `systemctl {flag} status {name}`"
+                )));
+        }
+
+        let mut env: BTreeMap<_, _> = (shown.words("Environment").iter())
+            .filter_map(|word| word.split_once('='))
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect();
+        env.extend(file_variables(&shown)?);
+        let unset = shown.words("UnsetEnvironment");
+        env.retain(|name, value| {
+            !unset.contains(name) && !unset.contains(&format!("{name}={value}"))
+        });
+
+        let (program, args) = self.command(&shown, &env, settings)?;
+        let mut files = unit_files(&shown);
+        files.extend(environment_files(&shown).map(|(path, _)| path.to_owned()));
+        files.push(drop_in_dir?);
+        Ok(Job {
+            label: Some(self.name.clone()),
+            files,
+            program: Some(program),
+            args,
+            env,
+            working_dir: match shown.get("WorkingDirectory").trim_start_matches(['!', '-']) {
+                "" => None,
+                dir => Some(settings.path(dir)),
+            },
+            stop_grace: match shown.get("TimeoutStopUSec") {
+                "infinity" => Some(Duration::from_secs(u32::MAX.into())),
+                span => span.parse().ok().map(SignedDuration::unsigned_abs),
+            },
+            manager_sockets: self.sockets(settings)?,
+        })
+    }
+
+    /// Where an administrator's drop-ins for this unit go. It need not exist.
+    pub fn drop_in_dir(&self, settings: &Settings) -> Result<Utf8PathBuf> {
+        let search = self.ask(&["show", "-p", "UnitPath"], settings)?.words("UnitPath");
+        let is_for_admins = |dir: &&String| dir.ends_with("/user") || dir.ends_with("/system");
+        let dir = search.iter().find(is_for_admins).or(search.first()).ok_or_else(|| {
+            Error::new(ErrorKind::Live, "systemd names no folder for units")
+                .with_hint("check `systemctl show -p UnitPath`")
+        })?;
+        Ok(Utf8Path::new(dir).join(format!("{}.d", self.name)))
+    }
+
+    /// The `ExecStart=` that is in force, as it is written.
+    pub fn exec_line(&self, settings: &Settings) -> Result<ExecLine> {
+        self.written_command(&self.show("FragmentPath,DropInPaths", settings)?)
+    }
+
+    /// Whether an `EnvironmentFile=` sets `variable`, which no `Environment=` can then change.
+    pub fn is_set_by_file(&self, variable: &str, settings: &Settings) -> Result<bool> {
+        Ok(file_variables(&self.show("EnvironmentFiles", settings)?)?.contains_key(variable))
+    }
+
+    /// `show` expands specifiers but loses the quoting, so the unit's text says where words end.
+    fn command(
+        &self,
+        shown: &Properties,
+        env: &BTreeMap<String, String>,
+        settings: &Settings,
+    ) -> Result<(Utf8PathBuf, Vec<String>)> {
+        let written = self.written_command(shown)?;
+        let parts = shown.get("ExecStart").strip_prefix("{ path=").and_then(|rest| {
+            let (program, rest) = rest.split_once(" ; argv[]=")?;
+            let joined = rest.rsplit_once(" ; ignore_errors=")?.0;
+            Some((program, written.arguments(joined, settings.home(), env)?))
+        });
+        let (program, args) = parts.ok_or_else(|| self.unclear_command())?;
+        Ok((settings.tools().find(program).unwrap_or(program.into()), args))
+    }
+
+    fn written_command(&self, shown: &Properties) -> Result<ExecLine> {
+        let texts =
+            unit_files(shown).into_iter().map(|f| std::fs::read_to_string(&f).at("read", &f));
+        let texts: Vec<String> = texts.collect::<Result<_>>()?;
+        ExecLine::in_force(&texts).ok_or_else(|| self.unclear_command())
+    }
+
+    fn unclear_command(&self) -> Error {
+        let message = format!("cannot make out the one command that {} starts", self.name);
+        Error::new(ErrorKind::Live, message).with_hint(format!(
+            "if its files were edited, run `systemctl {} daemon-reload`",
+            self.scope_flag()
+        ))
+    }
+
+    fn sockets(&self, settings: &Settings) -> Result<Vec<Utf8PathBuf>> {
+        let (dir, bus) = match self.scope {
+            Scope::System => ("/run".into(), "dbus/system_bus_socket"),
+            Scope::User => {
+                let usual = format!("/run/user/{}", rustix::process::getuid().as_raw());
+                (settings.path_var("XDG_RUNTIME_DIR")?.unwrap_or(usual.into()), "bus")
+            }
+        };
+        Ok(vec![dir.join("systemd/private"), dir.join(bus)])
+    }
+
+    fn ask(&self, args: &[&str], settings: &Settings) -> Result<Properties> {
+        let program = settings.tools().find("systemctl").ok_or_else(|| {
+            Error::new(ErrorKind::Live, "there is no systemctl on PATH")
+                .with_hint("correct PATH, or `live.manager` in the profile")
+        })?;
+        let mut command = Command::new(&program);
+        command.arg(self.scope_flag()).args(args).env_clear().envs(settings.vars());
+        let output = command.stdin(Stdio::null()).output().at("run", &program)?;
+        if !output.status.success() {
+            return Err(Error::new(
+                ErrorKind::Live,
+                format!("cannot ask systemd about {}", self.name),
+            )
+            .with_output(String::from_utf8_lossy(&output.stderr))
+            .with_hint("check `live.scope`; a user's manager needs XDG_RUNTIME_DIR to be set"));
+        }
+        Ok(Properties(String::from_utf8_lossy(&output.stdout).into_owned()))
+    }
+}
+
+/// The unit's own file, then its drop-ins in the order that they apply.
+fn unit_files(shown: &Properties) -> Vec<Utf8PathBuf> {
+    let drop_ins = shown.words("DropInPaths").into_iter().map(Utf8PathBuf::from);
+    [shown.get("FragmentPath").into()].into_iter().chain(drop_ins).collect()
+}
+
+/// Each `EnvironmentFile=`, and whether it may be missing.
+fn environment_files(shown: &Properties) -> impl Iterator<Item = (&Utf8Path, bool)> {
+    shown.all("EnvironmentFiles").filter_map(|line| {
+        let (path, optional) = line.rsplit_once(" (ignore_errors=")?;
+        Some((path.into(), optional == "yes)"))
+    })
+}
+
+fn file_variables(shown: &Properties) -> Result<BTreeMap<String, String>> {
+    let mut variables = BTreeMap::new();
+    for (path, is_optional) in environment_files(shown) {
+        if path.as_str().contains(['*', '?', '[']) {
+            let message = format!("live's unit reads its variables from the pattern {path}");
+            return Err(Error::new(ErrorKind::Live, message)
+                .with_hint("give each file its own `EnvironmentFile=` line"));
+        }
+        match std::fs::read_to_string(path) {
+            Err(error) if is_optional && error.kind() == std::io::ErrorKind::NotFound => {}
+            text => variables.extend(syntax::environment_file(&text.at("read", path)?)),
+        }
+    }
+    Ok(variables)
+}

@@ -10,7 +10,7 @@ use crate::live::Live;
 use crate::{Result, files, paths, template};
 
 /// Stands in for ports that a sandbox has no twin of. Not 0, which clients read as "the default".
-pub const DEAD_PORT: u16 = 1;
+pub(crate) const DEAD_PORT: u16 = 1;
 
 const LARGEST_CONFIG: u64 = 1 << 20;
 
@@ -19,18 +19,18 @@ const SHORTEST_KEY: usize = 8;
 
 /// Where a copy of the daemon is.
 #[derive(Clone, Copy)]
-pub struct Address<'a> {
+pub(crate) struct Address<'a> {
     /// Its data folder.
-    pub data: &'a Utf8Path,
+    pub(crate) data: &'a Utf8Path,
     /// Its port.
-    pub port: u16,
+    pub(crate) port: u16,
     /// Its key.
-    pub key: &'a str,
+    pub(crate) key: &'a str,
 }
 
 impl Address<'_> {
     /// Fills in `{port}`, `{url}`, `{data}` and `{key}`.
-    pub fn fill(&self, text: &str) -> String {
+    pub(crate) fn fill(&self, text: &str) -> String {
         let (port, url) = (self.port.to_string(), url(self.port));
         let data = self.data.as_str();
         template::fill(text, &[("port", &port), ("url", &url), ("data", data), ("key", self.key)])
@@ -42,7 +42,7 @@ pub(crate) fn url(port: u16) -> String {
 }
 
 /// Rewrites live's folder, ports and key.
-pub struct Redirect<'a> {
+pub(crate) struct Redirect<'a> {
     live: &'a Live,
     spellings: Vec<String>,
     to: Address<'a>,
@@ -50,12 +50,12 @@ pub struct Redirect<'a> {
 
 impl<'a> Redirect<'a> {
     /// From `live` to `to`, for a user whose home folder is `home`.
-    pub fn new(live: &'a Live, home: &Utf8Path, to: Address<'a>) -> Self {
+    pub(crate) fn new(live: &'a Live, home: &Utf8Path, to: Address<'a>) -> Self {
         Self { live, spellings: spellings(&live.protected.stores, home), to }
     }
 
     /// The value for a variable or option called `name`.
-    pub fn value(&self, name: &str, value: &str) -> String {
+    pub(crate) fn value(&self, name: &str, value: &str) -> String {
         if self.live.key.as_deref().is_some_and(|key| key == value && key.len() >= SHORTEST_KEY) {
             return self.to.key.to_owned();
         }
@@ -69,7 +69,7 @@ impl<'a> Redirect<'a> {
     }
 
     /// A command line, in which an option's name comes before its value or before `=`.
-    pub fn args(&self, args: &[String]) -> Vec<String> {
+    pub(crate) fn args(&self, args: &[String]) -> Vec<String> {
         let previous = std::iter::once("").chain(args.iter().map(String::as_str));
         (args.iter().zip(previous))
             .map(|(arg, previous)| match arg.split_once('=') {
@@ -82,7 +82,7 @@ impl<'a> Redirect<'a> {
     }
 
     /// The twin of a path that leads into the live store.
-    pub fn through_links(&self, value: &str) -> Option<Utf8PathBuf> {
+    pub(crate) fn through_links(&self, value: &str) -> Option<Utf8PathBuf> {
         let path = Some(Utf8Path::new(value)).filter(|path| path.is_absolute())?;
         let resolved = paths::resolve(path);
         let inside = resolved.strip_prefix(paths::resolve(&self.live.data_dir)).ok()?;
@@ -109,7 +109,7 @@ impl<'a> Redirect<'a> {
 }
 
 /// Points the config files in `data` at `to`, wherever they name one of the folders `from`.
-pub fn config_files<'a>(
+pub(crate) fn config_files<'a>(
     data: &Utf8Path,
     config: &[String],
     from: impl IntoIterator<Item = &'a Utf8PathBuf>,

@@ -76,6 +76,11 @@ impl Nsbx {
         Name::default_for(self.settings.user())
     }
 
+    /// The sandbox that the caller's surroundings point to, if any.
+    pub fn implied_name(&self) -> Result<Option<Name>> {
+        self.settings.var("NSBX_SANDBOX")?.map(Name::new).transpose()
+    }
+
     /// An existing sandbox.
     pub fn open(&self, name: &str) -> Result<Sandbox> {
         let name = Name::new(name)?;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// Replaces the placeholders that `values` names. A value is never searched for more of them.
-pub fn fill(template: &str, values: &[(&str, &str)]) -> String {
+pub(crate) fn fill(template: &str, values: &[(&str, &str)]) -> String {
     let mut filled = String::new();
     let mut done = 0;
     for (place, name) in placeholders(template) {

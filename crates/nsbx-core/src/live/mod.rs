@@ -16,7 +16,7 @@ use crate::profile::spec::{LiveSpec, Manager};
 use crate::{Client, Error, ErrorKind, Profile, Result, Settings, paths};
 
 /// engram and its soul. No profile can lift these.
-pub const ALWAYS_PROTECTED_PORTS: [u16; 2] = [8742, 7770];
+pub(crate) const ALWAYS_PROTECTED_PORTS: [u16; 2] = [8742, 7770];
 
 const LOOPBACK: &str = "127.0.0.1";
 const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(10);
@@ -220,7 +220,7 @@ fn is_interpreter(program: &Utf8Path) -> bool {
 }
 
 /// The port in `8742`, `:8742`, `[::1]:8742` or `http://host:8742/,http://other:1`.
-pub fn port_in(value: &str) -> Option<u16> {
+pub(crate) fn port_in(value: &str) -> Option<u16> {
     let first = value.split(',').next()?.trim().trim_end_matches('/');
     first.rsplit(':').next()?.parse().ok()
 }

@@ -10,7 +10,7 @@ use super::{Process, Vitals};
 const LISTENING: &str = "0A";
 
 /// Differs after each restart of the machine.
-pub fn boot_id() -> String {
+pub(crate) fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }
 

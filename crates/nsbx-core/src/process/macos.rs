@@ -11,7 +11,7 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 use super::{Process, Vitals};
 
 /// Differs after each restart of the machine. Unlike the boot time, it survives a clock change.
-pub fn boot_id() -> String {
+pub(crate) fn boot_id() -> String {
     let mut id = [0_u8; 64];
     let mut size = id.len();
     let (name, nothing) = (c"kern.bootsessionuuid".as_ptr(), std::ptr::null_mut());

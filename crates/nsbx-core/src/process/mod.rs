@@ -12,8 +12,10 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
-pub use self::platform::{boot_id, listeners};
-pub use self::session::{detach, detach_onto_terminal};
+pub(crate) use self::platform::boot_id;
+pub use self::platform::listeners;
+pub use self::session::detach;
+pub(crate) use self::session::detach_onto_terminal;
 use crate::{Error, ErrorKind, Result, wait};
 
 /// Marks a daemon's descendants, so that they can be recognised once it has died.

@@ -12,7 +12,7 @@ pub fn detach(command: &mut Command) -> &mut Command {
 }
 
 /// As [`detach`], and the child's standard input becomes its controlling terminal.
-pub fn detach_onto_terminal(command: &mut Command) -> &mut Command {
+pub(crate) fn detach_onto_terminal(command: &mut Command) -> &mut Command {
     let adopt = || Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?);
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
     unsafe { detach(command).pre_exec(adopt) }

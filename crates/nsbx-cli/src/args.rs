@@ -1,0 +1,88 @@
+//! The command line's top level, and arguments that several commands share.
+
+use camino::Utf8PathBuf;
+use clap::{Args, Parser};
+use nsbx_core::{Nsbx, Profile, Result, Runtime, Source};
+
+use crate::commands::Command;
+
+/// Private running copies of a live daemon, proof that a change is safe, and a cutover with a way
+/// back.
+#[derive(Parser)]
+#[command(name = "nsbx", bin_name = "nsbx", version, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  nsbx up                            Your own copy of live, named <user>-dev
+  nsbx run ana-dev api /api/stats    Ask it something
+  nsbx validate ana-dev              Run the rails on it
+  nsbx destroy ana-dev               Remove it")]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// Write exactly one JSON value to standard output, errors included
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// The profile for a new sandbox [default: NSBX_PROFILE, nsbx.toml in the state root, or the
+    /// built-in one]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) profile: Option<Utf8PathBuf>,
+    /// Start daemons, commands and builds without the kernel fence; this is recorded
+    #[arg(long, global = true)]
+    pub(crate) no_fence: bool,
+}
+
+/// A sandbox that must be named, because the command cannot be undone.
+#[derive(Args)]
+pub(crate) struct Named {
+    /// The sandbox
+    pub(crate) name: String,
+}
+
+/// A sandbox that the surroundings may imply.
+#[derive(Args)]
+pub(crate) struct Implied {
+    /// The sandbox [default: that of this dev worktree, or of a sourced .nsbx-env]
+    pub(crate) name: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct RuntimeArgs {
+    /// Build the runtime from this working tree, uncommitted changes included
+    #[arg(long, value_name = "DIR", group = "runtime")]
+    source: Option<Utf8PathBuf>,
+    /// Build the runtime from this branch, tag or commit
+    #[arg(long, value_name = "REF", group = "runtime")]
+    branch: Option<String>,
+    /// The repository for --branch [default: EL_REPO, or the current one]
+    #[arg(long, value_name = "DIR", requires = "branch", conflicts_with_all = ["source", "binary"])]
+    repo: Option<Utf8PathBuf>,
+    /// Run a copy of this binary
+    #[arg(long, value_name = "FILE", group = "runtime")]
+    binary: Option<Utf8PathBuf>,
+}
+
+impl RuntimeArgs {
+    /// `profile` is read only if it has to supply the repository.
+    pub(crate) fn runtime(
+        self,
+        nsbx: &Nsbx,
+        profile: impl FnOnce() -> Result<Profile>,
+    ) -> Result<Option<Runtime>> {
+        let Some(reference) = self.branch else {
+            let tree = self.source.map(|path| Runtime::Build(Source::tree(path)));
+            return Ok(tree.or(self.binary.map(Runtime::Binary)));
+        };
+        let repo = match self.repo {
+            Some(repo) => repo,
+            None => profile()?.repository(nsbx.settings())?.unwrap_or(".".into()),
+        };
+        Ok(Some(Runtime::Build(Source::branch(repo, reference))))
+    }
+}

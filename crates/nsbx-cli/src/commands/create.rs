@@ -1,0 +1,51 @@
+use std::time::Duration;
+
+use clap::Args;
+use jiff::{Span, SpanRelativeTo};
+use nsbx_core::{CreateOptions, Result};
+
+use super::status;
+use crate::args::RuntimeArgs;
+use crate::context::Context;
+use crate::exit::Exit;
+
+/// Make a sandbox from a snapshot of live, or from another sandbox
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx create trial                      Live's binary on a snapshot of live
+  nsbx create feat --source ~/el         A runtime built from a working tree
+  nsbx create feat --branch fix --repo ~/el
+  nsbx create b --from trial --ttl 8h    A fork, which `nsbx gc` removes after 8 hours")]
+pub(crate) struct Create {
+    /// The new sandbox's name
+    name: String,
+    /// Its port [default: the first free one from NSBX_PORT_BASE]
+    #[arg(long)]
+    port: Option<u16>,
+    #[command(flatten)]
+    runtime: RuntimeArgs,
+    /// Fork this sandbox; live is not read
+    #[arg(long, value_name = "SANDBOX")]
+    from: Option<String>,
+    /// Let `nsbx gc` remove it after this long, such as 90m, 8h or 2d
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    ttl: Option<Duration>,
+}
+
+impl Create {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let nsbx = &context.nsbx;
+        let mut options = CreateOptions::default();
+        options.runtime = self.runtime.runtime(nsbx, || nsbx.profile())?;
+        (options.port, options.from, options.ttl) = (self.port, self.from, self.ttl);
+        status::announce(context, &nsbx.create(&self.name, &options)?)
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let span =
+        text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    (span.ok().and_then(|signed| signed.try_into().ok()))
+        .ok_or("give a length of time with its unit, such as 90m, 8h or 2d")
+}

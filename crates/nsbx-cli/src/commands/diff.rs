@@ -1,0 +1,94 @@
+use clap::Args;
+use nsbx_core::{Change, KeystoneDiff, ProbeDiff, Result};
+
+use crate::args::Implied;
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::text::{self, DOUBT, paint};
+
+const MOST_FILES_SHOWN: usize = 20;
+
+/// Compare a sandbox with its baseline, or with another sandbox
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx diff trial      What has changed since the snapshot
+  nsbx diff b trial    How b differs from trial")]
+pub(crate) struct Diff {
+    #[command(flatten)]
+    sandbox: Implied,
+    /// The sandbox to compare it with [default: its own baseline]
+    other: Option<String>,
+}
+
+impl Diff {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let sandbox = context.sandbox(self.sandbox.name.as_deref())?;
+        let other = self.other.as_deref().map(|name| context.nsbx.open(name)).transpose()?;
+        let diff = sandbox.diff(other.as_ref())?;
+        context.console.finish(&diff, || {
+            let against = self.other.as_deref().unwrap_or("its baseline");
+            format!("{} against {against}\n{}", sandbox.name(), describe(&diff))
+        })
+    }
+}
+
+fn describe(diff: &nsbx_core::Diff) -> String {
+    let binary = &diff.binary_sha256;
+    let binaries = binary
+        .differs()
+        .then(|| format!("{}, not {}", binary.after.short(), binary.before.short()));
+    let mut files: Vec<String> = diff.files.iter().take(MOST_FILES_SHOWN).map(file).collect();
+    if diff.files.len() > MOST_FILES_SHOWN {
+        files.push(format!("and {} more", diff.files.len() - MOST_FILES_SHOWN));
+    }
+    let mut rows =
+        vec![("counts", text::counts(diff.counts.after.as_ref(), diff.counts.before.as_ref()))];
+    for (label, changes) in [
+        ("binary", binaries.into_iter().collect()),
+        ("probes", diff.probes.iter().filter_map(probe).collect()),
+        ("keystones", diff.keystones.iter().filter_map(keystone).collect()),
+        ("files", files),
+    ] {
+        let labels = std::iter::once(label).chain(std::iter::repeat(""));
+        match changes.as_slice() {
+            [] => rows.push((label, "same".into())),
+            changes => rows.extend(labels.zip(changes.iter().map(|change| paint(DOUBT, change)))),
+        }
+    }
+    text::fields(rows)
+}
+
+fn probe(probe: &ProbeDiff) -> Option<String> {
+    let (Some(before), Some(after)) = (&probe.ids.before, &probe.ids.after) else {
+        return Some(format!("{}: no answer to compare", probe.query));
+    };
+    let only_in = |sign: char, these: &[String], those: &[String]| -> String {
+        these.iter().filter(|id| !those.contains(id)).map(|id| format!(" {sign}{id}")).collect()
+    };
+    let moves = only_in('-', before, after) + &only_in('+', after, before);
+    let change = if moves.is_empty() { " the same ids in another order" } else { &moves };
+    (before != after).then(|| format!("{}:{change}", probe.query))
+}
+
+fn keystone(keystone: &KeystoneDiff) -> Option<String> {
+    let change = match (&keystone.item.before, &keystone.item.after) {
+        (Some(before), Some(after)) if before == after => return None,
+        (Some(_), Some(_)) => "changed",
+        (Some(_), None) => "missing",
+        (None, Some(_)) => "new",
+        (None, None) => "on neither side",
+    };
+    Some(format!("{}: {change}", keystone.id))
+}
+
+fn file(change: &Change) -> String {
+    let how = match (change.before, change.after) {
+        (Some(before), Some(after)) => {
+            format!("changed ({:+} bytes)", i128::from(after) - i128::from(before))
+        }
+        (None, _) => "added".into(),
+        (_, None) => "removed".into(),
+    };
+    format!("{}: {how}", change.path)
+}

@@ -1,0 +1,32 @@
+use std::io::Write;
+
+use clap::Args;
+use nsbx_core::Result;
+use nsbx_core::internal::exports;
+
+use crate::args::Implied;
+use crate::console::Console;
+use crate::context::Context;
+use crate::exit::Exit;
+
+/// Print the exports that point this shell's clients at a sandbox, its key among them
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  eval \"$(nsbx env trial)\"")]
+pub(crate) struct Env {
+    #[command(flatten)]
+    sandbox: Implied,
+}
+
+impl Env {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let pinned = context.sandbox(self.sandbox.name.as_deref())?.exports();
+        match context.console.is_json() {
+            true => context.console.finish(&pinned, String::new),
+            false => {
+                Console::written(std::io::stdout().write_all(exports::script(&pinned).as_bytes()))
+            }
+        }
+    }
+}

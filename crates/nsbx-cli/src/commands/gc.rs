@@ -1,0 +1,34 @@
+use clap::Args;
+use nsbx_core::Result;
+
+use crate::context::Context;
+use crate::exit::Exit;
+
+/// Remove expired sandboxes, and what killed commands left behind
+///
+/// It never removes a worktree, a backup, or a sandbox that was made without --ttl.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx gc --dry-run
+  nsbx gc")]
+pub(crate) struct Gc {
+    /// Only show what would go
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Gc {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let collected = context.nsbx.gc(self.dry_run)?;
+        context.console.finish(&collected, || {
+            let verb = if self.dry_run { "would remove" } else { "removed" };
+            let expired =
+                collected.expired.iter().map(|name| format!("{verb} {name}, which has expired\n"));
+            let leftovers =
+                collected.leftovers.iter().map(|dir| format!("{verb} the leftover {dir}\n"));
+            let lines: String = expired.chain(leftovers).collect();
+            if lines.is_empty() { "nothing to remove".into() } else { lines }
+        })
+    }
+}

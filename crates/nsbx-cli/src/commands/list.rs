@@ -1,0 +1,102 @@
+use clap::Args;
+use nsbx_core::{Entry, Error, Result, Sandbox, State};
+use serde::Serialize;
+
+use super::status::Overview;
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::text;
+
+/// List the sandboxes, without contacting any daemon
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx list
+  nsbx list --json | jq -r '.[] | select(.state == \"running\") | .name'")]
+pub(crate) struct List {}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Row {
+    Sandbox {
+        #[serde(flatten)]
+        overview: Box<Overview>,
+        disk_bytes: u64,
+    },
+    /// It has every field that scripts rely on, each of them null.
+    Other {
+        name: String,
+        state: State,
+        port: (),
+        url: (),
+        pid: (),
+        data_dir: (),
+        binary_sha256: (),
+        fence: (),
+        problem: String,
+    },
+}
+
+impl List {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        context.nsbx.sweep();
+        let rows = context.nsbx.list()?.filter_map(|entry| match entry {
+            Entry::Sandbox(sandbox) => Some(Row::of(&sandbox).unwrap_or_else(|error| {
+                Row::other(sandbox.name().to_string(), State::Unreadable, &error)
+            })),
+            Entry::Other { name, state, error, .. } => Some(Row::other(name, state, &error)),
+            _ => None,
+        });
+        let rows: Vec<Row> = rows.collect();
+        context.console.finish(&rows, || match rows.is_empty() {
+            true => "no sandboxes; `nsbx up` makes one".into(),
+            false => text::table(&HEADER, rows.iter().map(Row::cells)),
+        })
+    }
+}
+
+const HEADER: [&str; 7] = ["NAME", "STATE", "PORT", "AGE", "SOURCE", "DISK", "EXPIRY"];
+
+impl Row {
+    fn of(sandbox: &Sandbox) -> Result<Self> {
+        Ok(Self::Sandbox {
+            overview: Overview::of(sandbox)?.into(),
+            disk_bytes: sandbox.disk_use()?,
+        })
+    }
+
+    fn other(name: String, state: State, error: &Error) -> Self {
+        let problem = error.describe();
+        Self::Other {
+            name,
+            state,
+            port: (),
+            url: (),
+            pid: (),
+            data_dir: (),
+            binary_sha256: (),
+            fence: (),
+            problem,
+        }
+    }
+
+    fn cells(&self) -> Vec<String> {
+        match self {
+            Self::Other { name, state, .. } => {
+                vec![name.escape_debug().collect(), text::state(*state)]
+            }
+            Self::Sandbox { overview, disk_bytes } => {
+                let status = &overview.status;
+                vec![
+                    status.name.to_string(),
+                    text::state(status.state),
+                    status.port.to_string(),
+                    text::distance(status.created_at),
+                    status.source.to_string(),
+                    text::bytes(*disk_bytes),
+                    status.expires_at.map_or("never".into(), text::expiry),
+                ]
+            }
+        }
+    }
+}

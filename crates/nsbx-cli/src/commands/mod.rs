@@ -1,0 +1,69 @@
+//! The commands, one to a file.
+
+mod build;
+mod checkpoint;
+mod create;
+mod destroy;
+mod diff;
+mod down;
+mod env;
+mod gc;
+mod list;
+mod logs;
+mod reset;
+mod run;
+mod runs;
+mod status;
+mod up;
+
+use clap::Subcommand;
+use nsbx_core::Result;
+
+use crate::context::Context;
+use crate::exit::Exit;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    Up(up::Up),
+    Create(create::Create),
+    Run(run::Run),
+    Build(build::Build),
+    List(list::List),
+    Status(status::Status),
+    Logs(logs::Logs),
+    Runs(runs::Runs),
+    Env(env::Env),
+    Diff(diff::Diff),
+    Checkpoint(checkpoint::Checkpoint),
+    Reset(reset::Reset),
+    Down(down::Down),
+    Destroy(destroy::Destroy),
+    Gc(gc::Gc),
+}
+
+impl Command {
+    pub(crate) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        match self {
+            Self::Up(command) => command.run(context),
+            Self::Create(command) => command.run(context),
+            Self::Run(command) => command.run(context),
+            Self::Build(command) => command.run(context),
+            Self::List(command) => command.run(context),
+            Self::Status(command) => command.run(context),
+            Self::Logs(command) => command.run(context),
+            Self::Runs(command) => command.run(context),
+            Self::Env(command) => command.run(context),
+            Self::Diff(command) => command.run(context),
+            Self::Checkpoint(command) => command.run(context),
+            Self::Reset(command) => command.run(context),
+            Self::Down(command) => command.run(context),
+            Self::Destroy(command) => command.run(context),
+            Self::Gc(command) => command.run(context),
+        }
+    }
+
+    /// `run` takes the rest of the line as it is, so `--json` may be hidden in that.
+    pub(crate) fn asks_for_json(&self) -> bool {
+        matches!(self, Self::Run(run) if run.asks_for_json())
+    }
+}

@@ -1,0 +1,34 @@
+use clap::Args;
+use nsbx_core::Result;
+
+use super::status::Overview;
+use crate::args::Named;
+use crate::context::Context;
+use crate::exit::Exit;
+
+/// Return a sandbox's data to how it began, or to a checkpoint
+///
+/// What was written since is discarded. The binary stays, and live is not read.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx reset trial                To the snapshot or, for a fork, to the moment of forking
+  nsbx reset trial --to seeded    To a checkpoint
+  nsbx reset b --to origin        To the snapshot of live, even for a fork")]
+pub(crate) struct Reset {
+    #[command(flatten)]
+    sandbox: Named,
+    /// The checkpoint to return to
+    #[arg(long, value_name = "LABEL")]
+    to: Option<String>,
+}
+
+impl Reset {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let mut sandbox = context.nsbx.open(&self.sandbox.name)?;
+        let label = sandbox.reset(self.to.as_deref())?;
+        context
+            .console
+            .finish(&Overview::of(&sandbox)?, || format!("{} is back at {label}", sandbox.name()))
+    }
+}

@@ -1,0 +1,165 @@
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+
+use clap::{Args, Parser};
+use nsbx_core::internal::{IoContext, LARGEST_BODY, files};
+use nsbx_core::{Error, ErrorKind, Request, Result, RunRecord, Sandbox, Streams};
+
+use super::runs::{self, WithOutput};
+use crate::args::Implied;
+use crate::context::Context;
+use crate::exit::Exit;
+
+const METHODS: [&str; 7] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
+
+/// Send a request to a sandbox, or run a fenced command against it
+///
+/// `api [METHOD] PATH [JSON]` sends a GET, or a POST if there is a body, and adds the key. The
+/// body may be @FILE, or - for standard input. Standard output is the reply, byte for byte.
+///
+/// Anything else is a command. It gets SBX_URL, SBX_PORT, SBX_KEY, SBX_DATA, SBX_BIN and the
+/// profile's exports, and nsbx exits with its status.
+///
+/// The counts before and after, and the time, go to standard error and to `nsbx runs`.
+#[derive(Args)]
+#[command(
+    override_usage = "nsbx run [NAME] api [METHOD] <PATH> [JSON]\n       nsbx run [NAME] [--] <COMMAND>..."
+)]
+#[command(after_help = "\
+Examples:
+  nsbx run trial api /api/stats
+  nsbx run trial api /api/nodes '{\"content\": \"hello\"}'
+  nsbx run trial api DELETE /api/nodes/ID
+  nsbx run trial -- sh -c 'curl $SBX_URL/health'
+  nsbx run trial -- $SHELL                          A fenced shell")]
+pub(crate) struct Run {
+    #[command(flatten)]
+    sandbox: Implied,
+    /// `api` and a request, or a command and its arguments
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    words: Vec<OsString>,
+}
+
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true)]
+struct Api {
+    #[arg(required = true, num_args = 1..=3, value_name = "PATH")]
+    words: Vec<String>,
+    #[arg(short = 'X', long)]
+    method: Option<String>,
+    #[arg(long)]
+    json: bool,
+}
+
+enum Experiment {
+    Request(Request),
+    Command(Vec<OsString>),
+}
+
+impl Run {
+    pub(super) fn asks_for_json(&self) -> bool {
+        let is_api = self.words.first().is_some_and(|w| w == "api")
+            || self.sandbox.name.as_deref() == Some("api");
+        is_api && self.words.iter().any(|word| word == "--json")
+    }
+
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let (name, experiment) = self.interpret(context)?;
+        let (sandbox, console) = (context.sandbox(name.as_deref())?, context.console);
+        let record = match (&experiment, console.is_json()) {
+            (Experiment::Request(request), true) => sandbox.run_api(request, &mut io::sink())?,
+            (Experiment::Request(request), false) => print_reply(&sandbox, request)?,
+            (Experiment::Command(words), true) => {
+                sandbox.run(words, Streams::Pipes(&mut io::stderr(), &mut io::stderr()))?
+            }
+            (Experiment::Command(words), false) if has_the_terminal() => {
+                sandbox.run(words, Streams::Terminal(&mut io::stdout()))?
+            }
+            (Experiment::Command(words), false) => {
+                sandbox.run(words, Streams::Pipes(&mut io::stdout(), &mut io::stderr()))?
+            }
+        };
+        runs::summarise(console, &record);
+        if console.is_json() {
+            console.finish(&WithOutput::of(&sandbox, &record)?, String::new)?;
+        }
+        Ok(Exit::of_command(record.exit_code))
+    }
+
+    /// The parser gives the first word to the name, whether or not a name was meant.
+    fn interpret(self, context: &Context<'_>) -> Result<(Option<String>, Experiment)> {
+        let Self { sandbox: Implied { mut name }, mut words } = self;
+        let after_dashes =
+            context.words.iter().skip_while(|word| *word != "--").count().checked_sub(1);
+        let dashes_first = name.is_some() && after_dashes == Some(words.len() + 1);
+        let is_bare_api = name.as_deref() == Some("api")
+            && after_dashes.is_none()
+            && words.first().is_none_or(|word| word != "api");
+        if dashes_first || is_bare_api {
+            words.splice(0..0, name.take().map(OsString::from));
+        }
+        let experiment = match words.split_first() {
+            Some((first, rest)) if first == "api" && after_dashes != Some(words.len()) => {
+                Experiment::Request(request(rest, context)?)
+            }
+            Some(_) => Experiment::Command(words),
+            None => {
+                return Err(Error::new(ErrorKind::Usage, "there is nothing to run")
+                    .with_hint("use `nsbx run NAME api PATH` or `nsbx run NAME -- COMMAND`"));
+            }
+        };
+        Ok((name, experiment))
+    }
+}
+
+fn request(words: &[OsString], context: &Context<'_>) -> Result<Request> {
+    let api = Api::try_parse_from(words).map_err(|error| crate::usage_error(&error))?;
+    let (method, rest) = match api.words.as_slice() {
+        [method, rest @ ..] if !rest.is_empty() && METHODS.contains(&&*method.to_uppercase()) => {
+            (Some(method), rest)
+        }
+        all => (api.method.as_ref(), all),
+    };
+    let request = match rest {
+        [path] => Request::new(path),
+        [path, body] => Request::new(path).with_body(read_body(body, context)?)?,
+        _ => {
+            return Err(Error::new(ErrorKind::Usage, "`api` takes a path and at most one body")
+                .with_hint("quote the body, as in '{\"key\": \"value\"}'"));
+        }
+    };
+    method.into_iter().try_fold(request, |request, method| request.with_method(method))
+}
+
+fn read_body(typed: &str, context: &Context<'_>) -> Result<String> {
+    let text = |source: &mut dyn Read| {
+        String::from_utf8(files::read_up_to(source, LARGEST_BODY)?).map_err(io::Error::other)
+    };
+    let read = match (typed, typed.strip_prefix('@')) {
+        ("-" | "@-", _) => text(&mut io::stdin()).at("read the body from", "standard input".into()),
+        (_, Some(file)) => {
+            let path = context.nsbx.settings().path(file);
+            File::open(&path).and_then(|mut file| text(&mut file)).at("read the body from", &path)
+        }
+        (_, None) => Ok(typed.to_owned()),
+    };
+    read.map_err(|error| error.with_hint("give JSON saved as UTF-8, of at most 16 MiB"))
+}
+
+fn print_reply(sandbox: &Sandbox, request: &Request) -> Result<RunRecord> {
+    let record = sandbox.run_api(request, &mut io::stdout())?;
+    // A reply seldom ends its line, and standard output must not gain a byte.
+    if io::stdout().is_terminal() && io::stderr().is_terminal() {
+        let _ = writeln!(io::stderr());
+    }
+    Ok(record)
+}
+
+/// A background job must not take the terminal over.
+fn has_the_terminal() -> bool {
+    let foreground = rustix::termios::tcgetpgrp(rustix::stdio::stdin());
+    io::stdout().is_terminal()
+        && io::stderr().is_terminal()
+        && foreground == Ok(rustix::process::getpgrp())
+}

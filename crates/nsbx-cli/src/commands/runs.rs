@@ -1,0 +1,105 @@
+use std::fs::File;
+use std::io;
+
+use camino::Utf8PathBuf;
+use clap::Args;
+use nsbx_core::internal::IoContext;
+use nsbx_core::{Result, RunRecord, Sandbox};
+use serde::Serialize;
+
+use super::logs;
+use crate::args::Implied;
+use crate::console::Console;
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::text::{self, BAD, FAINT, paint};
+
+const LONGEST_COMMAND: usize = 60;
+
+/// List a sandbox's past runs, or show one again with its output
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx runs trial
+  nsbx runs trial 3")]
+pub(crate) struct Runs {
+    #[command(flatten)]
+    sandbox: Implied,
+    /// The run to show
+    id: Option<u64>,
+}
+
+/// A record with its output, of which the files hold all and the strings the last mebibyte.
+#[derive(Serialize)]
+pub(super) struct WithOutput<'a> {
+    #[serde(flatten)]
+    run: &'a RunRecord,
+    stdout: String,
+    stderr: String,
+    stdout_file: Utf8PathBuf,
+    stderr_file: Utf8PathBuf,
+}
+
+impl<'a> WithOutput<'a> {
+    pub(super) fn of(sandbox: &Sandbox, run: &'a RunRecord) -> Result<Self> {
+        let [stdout_file, stderr_file] = sandbox.run_output(run);
+        let (stdout, stderr) = (logs::end_of(&stdout_file)?, logs::end_of(&stderr_file)?);
+        Ok(Self { run, stdout, stderr, stdout_file, stderr_file })
+    }
+}
+
+impl Runs {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let sandbox = context.sandbox(self.sandbox.name.as_deref())?;
+        if let Some(id) = self.id {
+            return show(context.console, &sandbox, &sandbox.past_run(id)?);
+        }
+        let runs = sandbox.runs()?;
+        let header = ["RUN", "AGE", "EXIT", "TIME", "BINARY", "COUNTS AFTER", "COMMAND"];
+        context.console.finish(&runs, || match runs.is_empty() {
+            true => format!("{} has no runs yet", sandbox.name()),
+            false => text::table(&header, runs.iter().map(cells)),
+        })
+    }
+}
+
+fn show(console: &Console, sandbox: &Sandbox, run: &RunRecord) -> Result<Exit> {
+    if console.is_json() {
+        return console.finish(&WithOutput::of(sandbox, run)?, String::new);
+    }
+    let about = format!("at {:.0}, against binary {}", run.started_at, run.binary_sha256.short());
+    console.say(&format!("$ {}\n{}", command_line(run), paint(FAINT, about)));
+    let [stdout, stderr] = sandbox.run_output(run).map(|path| File::open(&path).at("open", &path));
+    Console::written(logs::pass_on(&mut stdout?, &mut io::stdout()))?;
+    Console::written(logs::pass_on(&mut stderr?, &mut io::stderr()))?;
+    summarise(console, run);
+    Ok(Exit::DONE)
+}
+
+/// The counts and the time, on standard error.
+pub(super) fn summarise(console: &Console, run: &RunRecord) {
+    let before = text::counts(run.before.as_ref(), None);
+    let after = text::counts(run.after.as_ref(), run.before.as_ref());
+    let (id, code, time) = (run.id, run.exit_code, text::seconds(run.wall_secs));
+    console.say(&paint(
+        FAINT,
+        format!("run {id}: exit {code} in {time}; before: {before}; after: {after}"),
+    ));
+    run.error.iter().for_each(|error| console.say(&format!("{} {error}", paint(BAD, "error:"))));
+}
+
+fn cells(run: &RunRecord) -> Vec<String> {
+    vec![
+        run.id.to_string(),
+        text::distance(run.started_at),
+        run.exit_code.to_string(),
+        text::seconds(run.wall_secs),
+        run.binary_sha256.short(),
+        text::counts(run.after.as_ref(), run.before.as_ref()),
+        command_line(run).replace(char::is_control, " ").chars().take(LONGEST_COMMAND).collect(),
+    ]
+}
+
+fn command_line(run: &RunRecord) -> String {
+    shlex::try_join(run.command.iter().map(String::as_str)).unwrap_or_default()
+}

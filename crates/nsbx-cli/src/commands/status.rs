@@ -1,0 +1,88 @@
+use clap::Args;
+use nsbx_core::{Checkpoint, Counts, Result, Sandbox};
+use serde::Serialize;
+
+use crate::args::Implied;
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::text::{self, ACCENT, FAINT, paint};
+
+/// Show one sandbox
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx status trial
+  nsbx status trial --json | jq -r .url")]
+pub(crate) struct Status {
+    #[command(flatten)]
+    sandbox: Implied,
+}
+
+/// A sandbox as every command's JSON shows it. Its daemon is not contacted.
+#[derive(Serialize)]
+pub(super) struct Overview {
+    #[serde(flatten)]
+    pub(super) status: nsbx_core::Status,
+}
+
+impl Overview {
+    pub(super) fn of(sandbox: &Sandbox) -> Result<Self> {
+        Ok(Self { status: sandbox.status()? })
+    }
+}
+
+#[derive(Serialize)]
+struct Details {
+    #[serde(flatten)]
+    overview: Overview,
+    counts: Option<Counts>,
+    disk_bytes: u64,
+    checkpoints: Vec<Checkpoint>,
+}
+
+impl Status {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let sandbox = context.sandbox(self.sandbox.name.as_deref())?;
+        let details = Details {
+            overview: Overview::of(&sandbox)?,
+            counts: sandbox.quick_counts().ok(),
+            disk_bytes: sandbox.disk_use()?,
+            checkpoints: sandbox.checkpoints()?,
+        };
+        let baseline = sandbox.baseline()?;
+        context.console.finish(&details, || describe(&details, baseline.counts.get().ok()))
+    }
+}
+
+fn describe(details: &Details, baseline: Option<&Counts>) -> String {
+    let status = &details.overview.status;
+    let pid = status.pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
+    let joined = |items: Vec<String>| Some(items.join(", ")).filter(|text| !text.is_empty());
+    let rows = [
+        ("name", Some(status.name.to_string())),
+        ("state", Some(text::state(status.state) + &pid)),
+        ("url", Some(status.url.clone())),
+        ("exposed", joined(status.exposed.iter().map(ToString::to_string).collect())),
+        ("counts", status.pid.map(|_| text::counts(details.counts.as_ref(), baseline))),
+        ("binary", Some(format!("{} ({})", status.binary_sha256.short(), status.source))),
+        ("fence", Some(status.fence.to_string())),
+        ("data", Some(status.data_dir.to_string())),
+        ("disk", Some(format!("{}, cloned by {}", text::bytes(details.disk_bytes), status.clone))),
+        ("age", Some(text::distance(status.created_at))),
+        ("expiry", status.expires_at.map(text::expiry)),
+        ("parent", status.parent.as_ref().map(ToString::to_string)),
+        ("checkpoints", joined(details.checkpoints.iter().map(|c| c.label.to_string()).collect())),
+    ];
+    text::fields(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))
+}
+
+/// The result of a command that leaves a sandbox running.
+pub(super) fn announce(context: &Context<'_>, sandbox: &Sandbox) -> Result<Exit> {
+    let overview = Overview::of(sandbox)?;
+    context.console.finish(&overview, || {
+        let (name, status) = (sandbox.name(), &overview.status);
+        let counts = text::counts(sandbox.quick_counts().ok().as_ref(), None);
+        let about = paint(FAINT, format!("{counts}; {}", status.source));
+        format!("{name} is running at {}\n{about}", paint(ACCENT, &status.url))
+    })
+}

@@ -1,0 +1,49 @@
+use clap::Args;
+use nsbx_core::{ErrorKind, Profile, Result, Sandbox};
+
+use super::status;
+use crate::context::Context;
+use crate::exit::Exit;
+
+/// Make a sandbox if it is missing, start it if it is not running, and print its URL
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx up                             Your own sandbox, <user>-dev
+  nsbx up trial                       Make, revive or just show `trial`
+  nsbx up trial --profile fixed.toml  Give it a corrected profile, and restart it")]
+pub(crate) struct Up {
+    /// The sandbox [default: that of this dev worktree or a sourced .nsbx-env, else <user>-dev]
+    name: Option<String>,
+}
+
+impl Up {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let nsbx = &context.nsbx;
+        let name = match self.name {
+            Some(name) => name,
+            None => nsbx.implied_name()?.map_or_else(|| nsbx.default_name(), Ok)?.to_string(),
+        };
+        match nsbx.open(&name) {
+            Ok(mut existing) if context.global.profile.is_some() => {
+                existing.apply_profile(nsbx.profile()?)?
+            }
+            Ok(existing) => mention_other_profile(context, &existing),
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+        status::announce(context, &nsbx.up(&name)?)
+    }
+}
+
+/// Someone who has just corrected their profile would otherwise wonder why nothing changed.
+fn mention_other_profile(context: &Context<'_>, sandbox: &Sandbox) {
+    let Some(file) = Profile::chosen_file(context.nsbx.settings()) else { return };
+    let (name, kept) = (sandbox.name(), sandbox.profile());
+    if context.nsbx.profile().is_ok_and(|p| p.name() == kept.name() && p.digest() != kept.digest())
+    {
+        context.console.say(&format!(
+            "{name} keeps the profile that it was made with; `nsbx up {name} --profile {file}` applies this one"
+        ));
+    }
+}

@@ -1,0 +1,5 @@
+//! The `nsbx` binary.
+
+fn main() -> std::process::ExitCode {
+    nsbx_cli::main()
+}

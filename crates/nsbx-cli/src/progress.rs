@@ -1,0 +1,86 @@
+//! Events as a person sees them, and Ctrl-C.
+
+use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use nsbx_core::{Event, Observer};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::text::{DOUBT, paint};
+
+const SPINNER: &str = "{spinner} {wide_msg} {elapsed:>4}";
+const BAR: &str = "{spinner} {wide_msg} {bar:24} {percent:>3}% {elapsed:>4}";
+const FRAME: Duration = Duration::from_millis(100);
+
+/// Steps are drawn on a terminal only. Notes and warnings always go to standard error.
+#[derive(Default)]
+pub(crate) struct Progress {
+    bar: Mutex<Option<ProgressBar>>,
+    interrupted: OnceLock<Arc<AtomicBool>>,
+}
+
+impl Progress {
+    pub(crate) fn say(&self, line: &str) {
+        // There is nowhere left to report that standard error has gone.
+        let write = || drop(writeln!(anstream::stderr(), "{line}"));
+        match &*self.bar() {
+            Some(bar) => bar.suspend(write),
+            None => write(),
+        }
+    }
+
+    pub(crate) fn clear(&self) {
+        self.bar().take().iter().for_each(ProgressBar::finish_and_clear);
+    }
+
+    fn bar(&self) -> MutexGuard<'_, Option<ProgressBar>> {
+        self.bar.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn draw(&self, template: &str, update: impl FnOnce(&ProgressBar)) {
+        let style = std::io::stderr().is_terminal().then(|| ProgressStyle::with_template(template));
+        let Some(Ok(style)) = style else { return };
+        let mut bar = self.bar();
+        let bar = bar.get_or_insert_with(|| {
+            let bar = ProgressBar::new_spinner();
+            bar.enable_steady_tick(FRAME);
+            bar
+        });
+        bar.set_style(style);
+        update(bar);
+    }
+}
+
+impl Observer for Progress {
+    fn event(&self, event: &Event<'_>) {
+        match *event {
+            Event::Step(what) => self.draw(SPINNER, |bar| bar.set_message(what.to_owned())),
+            Event::Progress { done, total, .. } if done < total => self.draw(BAR, |bar| {
+                bar.set_length(total);
+                bar.set_position(done);
+            }),
+            Event::Progress { .. } => self.draw(SPINNER, ProgressBar::tick),
+            Event::Note(text) => self.say(text),
+            Event::Warning(text) => self.say(&format!("{} {text}", paint(DOUBT, "warning:"))),
+            _ => {}
+        }
+    }
+
+    /// Signals are caught only once some operation asks about them, so a command with nothing to
+    /// undo is simply ended by one. A second Ctrl-C ends any command.
+    fn cancelled(&self) -> bool {
+        let flag = self.interrupted.get_or_init(|| {
+            let flag = Arc::default();
+            // If this fails the signals keep their default, and the next command clears up.
+            let _ = signal_hook::flag::register_conditional_default(SIGINT, Arc::clone(&flag));
+            for signal in [SIGINT, SIGTERM] {
+                let _ = signal_hook::flag::register(signal, Arc::clone(&flag));
+            }
+            flag
+        });
+        flag.load(Ordering::Relaxed)
+    }
+}

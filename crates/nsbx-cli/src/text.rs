@@ -1,0 +1,80 @@
+//! Colours, tables and quantities. The output streams drop colour where it is not wanted.
+
+use std::fmt::Display;
+
+use anstyle::{AnsiColor, Style};
+use jiff::Timestamp;
+use nsbx_core::{Counts, State};
+
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const DOUBT: Style = AnsiColor::Yellow.on_default().bold();
+pub(crate) const ACCENT: Style = AnsiColor::Cyan.on_default();
+pub(crate) const FAINT: Style = Style::new().dimmed();
+pub(crate) const STRONG: Style = Style::new().bold();
+
+pub(crate) fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+pub(crate) fn indent(text: &str) -> String {
+    text.trim_end().lines().map(|line| format!("  | {line}")).collect::<Vec<_>>().join("\n")
+}
+
+/// Rows of cells in aligned columns, under `header` unless that is empty.
+pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let header: Vec<String> = header.iter().map(|title| paint(STRONG, title)).collect();
+    let rows: Vec<Vec<String>> =
+        [header].into_iter().chain(rows).filter(|row| !row.is_empty()).collect();
+    let width = |cell: &String| anstream::adapter::strip_str(cell).flat_map(str::chars).count();
+    let widest = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(width).max();
+    let widths: Vec<usize> = (0..).map_while(widest).collect();
+    let line = |row: &Vec<String>| {
+        let padded =
+            row.iter().zip(&widths).map(|(cell, w)| cell.clone() + &" ".repeat(w - width(cell)));
+        padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// Labels beside their values.
+pub(crate) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    table(&[], fields.into_iter().map(|(label, value)| vec![paint(FAINT, label), value]))
+}
+
+pub(crate) fn state(state: State) -> String {
+    match state {
+        State::Running => paint(GOOD, state),
+        State::Crashed | State::Unreadable => paint(BAD, state),
+        _ => paint(FAINT, state),
+    }
+}
+
+pub(crate) fn bytes(bytes: u64) -> String {
+    indicatif::HumanBytes(bytes).to_string()
+}
+
+/// The distance between now and `moment`, in its largest unit.
+pub(crate) fn distance(moment: Timestamp) -> String {
+    let seconds = Timestamp::now().duration_since(moment).as_secs().abs();
+    let units = [(86_400, "d"), (3_600, "h"), (60, "m")];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= *size).unwrap_or((1, "s"));
+    format!("{}{unit}", seconds / size)
+}
+
+pub(crate) fn seconds(seconds: f64) -> String {
+    if seconds < 1.0 { format!("{:.1} ms", seconds * 1e3) } else { format!("{seconds:.2} s") }
+}
+
+/// Counts, with their distance from `before` where both are known.
+pub(crate) fn counts(counts: Option<&Counts>, before: Option<&Counts>) -> String {
+    counts.map_or("no counts".into(), |counts| counts.since(before.unwrap_or(counts)))
+}
+
+pub(crate) fn expiry(moment: Timestamp) -> String {
+    if moment <= Timestamp::now() {
+        paint(DOUBT, "expired")
+    } else {
+        format!("in {}", distance(moment))
+    }
+}

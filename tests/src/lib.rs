@@ -1,0 +1,18 @@
+//! What the end-to-end tests and the measuring programs share. Any failure here is a panic.
+
+#![allow(
+    missing_docs,
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "test support"
+)]
+
+mod outcome;
+pub mod processes;
+mod programs;
+mod world;
+
+pub use outcome::{Outcome, Run};
+pub use programs::{built, on_path, repository, standin};
+pub use world::World;

@@ -1,0 +1,200 @@
+//! A private home folder, state root and environment for one test.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::process::{Command, Stdio};
+
+use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_core::{Nsbx, Settings};
+use nsbx_standin::{Launchd, Live, LiveBuilder};
+use serde_json::Value;
+
+use crate::programs::profile_dir;
+use crate::{Outcome, Run, built, standin};
+
+/// Dropping it destroys its sandboxes and removes its folder.
+///
+/// `NSBX_TEST_DIR` moves that folder, to try another filesystem. `NSBX_TEST_BIN` names the binary
+/// to test, such as an installed one.
+pub struct World {
+    dir: Utf8PathBuf,
+    vars: BTreeMap<String, String>,
+}
+
+impl Default for World {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl World {
+    /// With no live daemon.
+    pub fn new() -> Self {
+        Self::under(&base_dir())
+    }
+
+    pub fn under(base: &Utf8Path) -> Self {
+        fs::create_dir_all(base).unwrap();
+        let dir = tempfile::Builder::new().prefix("w").tempdir_in(base).unwrap().keep();
+        let dir = Utf8PathBuf::try_from(dir.canonicalize().unwrap()).unwrap();
+        let mut world = Self { dir, vars: BTreeMap::new() };
+        fs::create_dir(world.home()).unwrap();
+        fs::create_dir(world.bin()).unwrap();
+        let binary =
+            std::env::var("NSBX_TEST_BIN").map_or_else(|_| built("nsbx-under-test"), Into::into);
+        std::os::unix::fs::symlink(binary, world.bin().join("nsbx")).unwrap();
+
+        world.set("HOME", world.home());
+        world.set("PATH", format!("{}:{}", world.bin(), std::env::var("PATH").unwrap()));
+        for (name, value) in [("USER", "ana"), ("NSBX_PORT_BASE", "0"), ("NSBX_LOAD_SECS", "1")] {
+            world.set(name, value);
+        }
+        world
+    }
+
+    /// With a small stand-in running as live, where the built-in profile looks for it.
+    pub fn with_live() -> (Self, Live) {
+        let world = Self::new();
+        let live = world.live().start();
+        (world, live)
+    }
+
+    /// A stand-in to lay out in this home.
+    pub fn live(&self) -> LiveBuilder {
+        Live::builder(&standin(), self.home())
+    }
+
+    /// Puts the stand-in `launchctl` on this world's `PATH`.
+    pub fn launchd(&self) -> Launchd {
+        Launchd::install(self.home(), self.bin(), built("launchctl-under-test"))
+    }
+
+    pub fn dir(&self) -> &Utf8Path {
+        &self.dir
+    }
+
+    pub fn home(&self) -> Utf8PathBuf {
+        self.dir.join("home")
+    }
+
+    /// The first folder on `PATH`.
+    pub fn bin(&self) -> Utf8PathBuf {
+        self.dir.join("bin")
+    }
+
+    pub fn root(&self) -> Utf8PathBuf {
+        self.settings().root
+    }
+
+    pub fn sandbox_dir(&self, name: &str) -> Utf8PathBuf {
+        self.root().join(name)
+    }
+
+    /// Sets a variable for every later command.
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.vars.insert(name.into(), value.to_string());
+    }
+
+    /// Writes a file below this world's folder.
+    pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) -> Utf8PathBuf {
+        let path = self.dir.join(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path
+    }
+
+    /// Makes later sandboxes use the built-in profile with these lines on top.
+    pub fn extend_profile(&mut self, lines: &str) -> Utf8PathBuf {
+        self.use_profile(&format!("extends = \"engram\"\n{lines}"))
+    }
+
+    pub fn use_profile(&mut self, text: &str) -> Utf8PathBuf {
+        let path = self.write("profile.toml", text);
+        self.set("NSBX_PROFILE", &path);
+        path
+    }
+
+    /// Any program, with this world's variables and no others, started in its folder.
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.vars).current_dir(&self.dir).stdin(Stdio::null());
+        command
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = self.program(self.bin().join("nsbx"));
+        command.args(args);
+        command
+    }
+
+    pub fn nsbx(&self, args: &[&str]) -> Outcome {
+        self.command(args).run()
+    }
+
+    /// Runs nsbx so that it meets `fault` at its `step`th step, counted from 1.
+    /// See `bin/nsbx-under-test.rs`.
+    pub fn nsbx_with_fault(&self, fault: &str, step: usize, args: &[&str]) -> Outcome {
+        use std::os::unix::process::CommandExt;
+        let mut command = self.program(built("nsbx-under-test"));
+        command.args(args).env("NSBX_TEST_FAULT", format!("{fault}@{step}")).process_group(0).run()
+    }
+
+    /// The result of a command that must succeed.
+    #[track_caller]
+    pub fn json(&self, args: &[&str]) -> Value {
+        self.nsbx(&[&["--json"], args].concat()).ok().json()
+    }
+
+    /// The reply to `run NAME api …`, which must succeed.
+    #[track_caller]
+    pub fn api(&self, name: &str, request: &[&str]) -> Value {
+        self.nsbx(&[&["run", name, "api"], request].concat()).ok().json()
+    }
+
+    /// A stand-in sandbox's node count.
+    #[track_caller]
+    pub fn nodes(&self, name: &str) -> u64 {
+        self.api(name, &["/api/stats"])["node_count"].as_u64().unwrap()
+    }
+
+    #[track_caller]
+    pub fn pid(&self, name: &str) -> u32 {
+        self.json(&["status", name])["pid"].as_u64().expect("it is not running").try_into().unwrap()
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings::from_vars(&self.vars, &self.dir).unwrap()
+    }
+
+    /// The library, in this world.
+    pub fn library(&self) -> Nsbx {
+        Nsbx::new(self.settings())
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if let Ok(settings) = Settings::from_vars(&self.vars, &self.dir) {
+            let nsbx = Nsbx::new(settings);
+            for name in nsbx.names().unwrap_or_default() {
+                let _ = nsbx.destroy(name.as_str());
+            }
+            nsbx.sweep();
+        }
+        let _ = nsbx_snapshot::remove_tree(&self.dir);
+    }
+}
+
+/// Not a temp folder, because `dev` refuses those.
+fn base_dir() -> Utf8PathBuf {
+    if let Ok(dir) = std::env::var("NSBX_TEST_DIR") {
+        return dir.into();
+    }
+    let beside_build = profile_dir().join("worlds");
+    let temp = std::env::temp_dir().canonicalize().unwrap();
+    let temp_roots = [temp.to_str().unwrap(), "/tmp", "/var/tmp", "/private", "/dev/shm"];
+    match temp_roots.iter().any(|root| beside_build.starts_with(root)) {
+        true => Utf8PathBuf::from(std::env::var("HOME").unwrap()).join(".cache/nsbx-tests"),
+        false => beside_build,
+    }
+}

@@ -1,19 +1,40 @@
 //! The checks that prove a changed daemon safe on a sandbox, and the record of their verdict.
 //!
+//! A [`Validator`] runs the rails on throwaway forks, so the sandbox itself is never changed.
+//! It stores a [`Validation`], and [`standing`] says whether that still counts. Implement
+//! [`Check`] to add a rail.
+//!
 //! ```no_run
 //! use nsbx_core::{Nsbx, Settings};
+//! use nsbx_rails::Validator;
 //!
-//! let sandbox = Nsbx::new(Settings::from_env()?).open("trial")?;
-//! println!("{}", nsbx_rails::standing(&sandbox)?.explain());
+//! let mut sandbox = Nsbx::new(Settings::from_env()?).open("trial")?;
+//! for check in Validator::new().run(&mut sandbox)?.checks {
+//!     println!("{}: {}, {}", check.name, check.outcome.verdict, check.outcome.measured);
+//! }
 //! # Ok::<(), nsbx_core::Error>(())
 //! ```
 
+mod accept;
+mod checks;
 mod data;
+mod exercise;
+mod junit;
+mod load;
+mod look;
 mod outcome;
+mod reads;
+mod setback;
 mod standing;
+mod trial;
 mod validation;
+mod validator;
+mod writes;
 
+pub use crate::checks::Check;
 pub use crate::data::{data_digest, data_digest_of};
 pub use crate::outcome::{Outcome, Verdict};
 pub use crate::standing::{Standing, standing};
+pub use crate::trial::Trial;
 pub use crate::validation::{CheckResult, Validation};
+pub use crate::validator::Validator;

@@ -78,6 +78,23 @@ impl Outcome {
         Self::new(Verdict::Inconclusive, cause)
     }
 
+    pub(crate) fn skipped(reason: &str) -> Self {
+        Self::new(Verdict::Skipped, reason)
+    }
+
+    /// A pass if there are no `faults`, and otherwise a fail with them as its evidence.
+    pub(crate) fn of_faults(faults: Vec<String>, measured: impl Into<String>) -> Self {
+        Self::judged(faults.is_empty(), measured).with_evidence(faults)
+    }
+
+    /// Turns a pass into inconclusive if there is a `doubt`. A fail stays a fail.
+    pub(crate) fn unless(mut self, doubt: Option<String>) -> Self {
+        if let (Verdict::Pass, Some(doubt)) = (self.verdict, doubt) {
+            (self.verdict, self.measured) = (Verdict::Inconclusive, doubt);
+        }
+        self
+    }
+
     /// Says what a pass needs.
     #[must_use]
     pub fn expecting(self, expected: impl Into<String>) -> Self {

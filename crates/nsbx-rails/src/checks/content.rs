@@ -1,0 +1,111 @@
+//! A fixed sample of items has the same stable fields as under the stock binary.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use nsbx_core::{Digest, Item, Result};
+
+use crate::look::{changed_fields, describe_change};
+use crate::setback::{lacking, of_stock, unmeasured};
+use crate::trial::Rested;
+use crate::{Check, Outcome, Trial};
+
+pub(crate) const NAME: &str = "content-parity";
+
+const SAMPLE: usize = 300;
+const SEED: &str = "nsbx content sample 1";
+const EXAMPLES: usize = 5;
+
+/// The list holds the whole store.
+const LIST_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub(super) struct ContentParity;
+
+#[derive(Default)]
+struct Findings {
+    compared: usize,
+    faults: Vec<String>,
+    accepted: Vec<String>,
+}
+
+impl Check for ContentParity {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    fn run(&self, trial: &Trial<'_>) -> Result<Outcome> {
+        let api = &trial.profile().spec().api;
+        for (key, path) in [("api.list", &api.list.path), ("api.fetch", &api.fetch.path)] {
+            if path.is_empty() {
+                return Err(lacking(key, NAME));
+            }
+        }
+        let Findings { compared, faults, accepted } = trial.with_rested(|it| compare(trial, it))?;
+        if compared == 0 {
+            return Err(unmeasured("the stock binary lists no item that it can also fetch")
+                .with_hint("check `api.list` and `api.fetch` in the profile"));
+        }
+        let identical = compared - faults.len() - accepted.len();
+        let mut measured = format!("{identical} of {compared} sampled items identical");
+        measured.extend((!accepted.is_empty()).then(|| format!(", {} accepted", accepted.len())));
+        Ok(Outcome::judged(faults.is_empty(), measured)
+            .with_evidence(faults.iter().chain(&accepted).take(EXAMPLES))
+            .expecting(format!("all {compared}"))
+            .with_value("sampled", compared)
+            .with_value("differing", faults.len())
+            .with_value("accepted", accepted.len()))
+    }
+}
+
+fn compare(trial: &Trial<'_>, rested: &Rested) -> Result<Findings> {
+    let (ids, mut findings) = (sample(trial, rested)?, Findings::default());
+    for (done, id) in ids.iter().enumerate() {
+        trial.reporter().progress(done as u64, ids.len() as u64);
+        trial.reporter().proceed()?;
+        let stock = rested.stock.fetch(id).map_err(of_stock)?;
+        let Some(stock) = stock.filter(|fields| !fields.is_empty()) else { continue };
+        findings.compared += 1;
+        match rested.candidate.fetch(id)? {
+            None => findings.faults.push(format!("{id} is missing")),
+            Some(found) if found == stock => {}
+            Some(_) if rested.stock.fetch(id).map_err(of_stock)?.as_ref() != Some(&stock) => {
+                return Err(unmeasured(format!("{id} changes by itself under the stock binary"))
+                    .with_hint("list only stable fields in `api.fetch.fields`"));
+            }
+            Some(found) => findings.note_change(trial, id, &stock, &found),
+        }
+    }
+    Ok(findings)
+}
+
+impl Findings {
+    fn note_change(&mut self, trial: &Trial<'_>, id: &str, stock: &Item, found: &Item) {
+        // A field that was emptied or dropped is lost data, whatever was intended.
+        let is_kept = |field| found.get(field).is_some_and(|it| !it.is_null() && it != "");
+        let is_accepted = |field| trial.accepted.covers(NAME, field) && is_kept(field);
+        let describe = |field| format!("{id} {}", describe_change(field, stock, found));
+        match changed_fields(stock, found).find(|field| !is_accepted(*field)) {
+            Some(field) => self.faults.push(describe(field)),
+            None => self.accepted.extend(
+                changed_fields(stock, found).next().map(|f| format!("accepted: {}", describe(f))),
+            ),
+        }
+    }
+}
+
+/// The ids with the lowest seeded hashes: the same ones in any order of listing, in fixed memory.
+fn sample(trial: &Trial<'_>, rested: &Rested) -> Result<Vec<String>> {
+    let mut lowest = BTreeMap::new();
+    let listed = rested.stock.clone().with_timeout(LIST_TIMEOUT).each_id(|id| {
+        lowest.insert(Digest::of_bytes(format!("{SEED}{id}").as_bytes()), id);
+        if lowest.len() > SAMPLE {
+            lowest.pop_last();
+        }
+        match trial.reporter().is_cancelled() {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
+    });
+    listed.map_err(of_stock).map(|()| lowest.into_values().collect())
+}

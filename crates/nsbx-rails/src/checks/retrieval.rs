@@ -1,0 +1,209 @@
+//! Each probe finds what it finds under the stock binary.
+
+use std::collections::BTreeSet;
+
+use nsbx_core::Result;
+use nsbx_core::internal::Probe;
+
+use crate::setback::{lacking, of_stock, unmeasured};
+use crate::trial::Rested;
+use crate::{Check, Outcome, Trial};
+
+pub(crate) const NAME: &str = "retrieval-parity";
+
+const CANDIDATE_READINGS: usize = 3;
+
+/// Before a difference is blamed on the candidate, the stock binary gets this many more chances to
+/// show that it varies too.
+const EXTRA_STOCK_READINGS: usize = 30;
+
+type Ids = Vec<String>;
+
+pub(super) struct RetrievalParity;
+
+/// Every answer that the stock binary gave to one probe. There is at least one.
+struct Usual(Vec<Ids>);
+
+/// One answer of the candidate's.
+struct Answer {
+    /// The ids that the snapshot has, or that nobody has.
+    old: Ids,
+    /// How many were written to the sandbox since, and have pushed others down.
+    new: usize,
+}
+
+struct Compared<'a> {
+    query: &'a str,
+    usual: Usual,
+    /// The first that does not match, or else the last.
+    answer: Answer,
+}
+
+impl Usual {
+    fn first(&self) -> &Ids {
+        &self.0[0]
+    }
+
+    fn is_noisy(&self) -> bool {
+        self.0.iter().any(|ids| ids != self.first())
+    }
+
+    fn ever_has(&self, id: &String) -> bool {
+        self.0.iter().any(|ids| ids.contains(id))
+    }
+
+    fn always(&self) -> impl Iterator<Item = &String> {
+        self.first().iter().filter(|id| self.0.iter().all(|ids| ids.contains(id)))
+    }
+
+    /// A steady probe must match in order. A noisy one must keep what the stock binary always
+    /// finds, and add nothing that it never does.
+    fn explains(&self, Answer { old, new }: &Answer) -> bool {
+        let is_full = self.0.iter().any(|ids| ids.len() <= old.len() + new);
+        if !self.is_noisy() {
+            return is_full && self.first().starts_with(old);
+        }
+        let dropped = self.always().filter(|id| !old.contains(id)).count();
+        is_full && dropped <= *new && old.iter().all(|id| self.ever_has(id))
+    }
+}
+
+impl Check for RetrievalParity {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    fn run(&self, trial: &Trial<'_>) -> Result<Outcome> {
+        if trial.baseline.probes.is_empty() {
+            return Err(lacking("checks.probes", NAME));
+        }
+        let probes = trial.with_rested(|rested| {
+            trial.baseline.probes.iter().map(|probe| compare(trial, rested, probe)).collect()
+        })?;
+        Ok(judge(trial, probes))
+    }
+}
+
+fn compare<'a>(trial: &Trial<'_>, rested: &Rested, probe: &'a Probe) -> Result<Compared<'a>> {
+    let query = &probe.query;
+    let ask_stock = || trial.reporter().proceed().and(rested.stock.search(query).map_err(of_stock));
+    let mut usual = Usual(Vec::new());
+    for reading in &probe.readings {
+        let lacks = |reason| unmeasured(format!("the baseline lacks {query:?}: {reason}"));
+        usual.0.push(reading.get().map_err(lacks)?.clone());
+    }
+    usual.0.push(ask_stock()?);
+
+    let mut chances = 0..EXTRA_STOCK_READINGS;
+    let mut readings = 1..CANDIDATE_READINGS;
+    loop {
+        let answer = ask_candidate(rested, query, &usual)?;
+        while !usual.explains(&answer) && chances.next().is_some() {
+            usual.0.push(ask_stock()?);
+        }
+        if !usual.explains(&answer) || readings.next().is_none() {
+            return Ok(Compared { query, usual, answer });
+        }
+    }
+}
+
+fn ask_candidate(rested: &Rested, query: &str, usual: &Usual) -> Result<Answer> {
+    let is_new = |id: &String| {
+        !usual.ever_has(id)
+            && matches!(
+                (rested.stock.fetch(id), rested.candidate.fetch(id)),
+                (Ok(None), Ok(Some(_)))
+            )
+    };
+    let (new, old): (Ids, Ids) = rested.candidate.search(query)?.into_iter().partition(is_new);
+    Ok(Answer { old, new: new.len() })
+}
+
+fn judge(trial: &Trial<'_>, probes: Vec<Compared<'_>>) -> Outcome {
+    let is_constant = all_alike(probes.iter().map(|probe| &probe.answer.old));
+    let (mut faults, mut accepted) = (Vec::new(), Vec::new());
+    for Compared { query, usual, answer } in probes.iter().filter(|p| !p.usual.explains(&p.answer))
+    {
+        let line = format!("{query:?} finds {:?}, not {:?}", answer.old, usual.first());
+        // Finding nothing, or the same for every query, is no change of ranking.
+        let is_broken = answer.old.is_empty() || is_constant;
+        match trial.accepted.covers(NAME, query) && !is_broken {
+            true => accepted.push(format!("accepted: {line}")),
+            false => faults.push(line),
+        }
+    }
+    let total: usize = probes.iter().map(|probe| probe.usual.first().len()).sum();
+    let shared = |p: &Compared<'_>| p.answer.old.iter().filter(|id| p.usual.ever_has(id)).count();
+    let overlap: usize = probes.iter().map(shared).sum();
+    let new: usize = probes.iter().map(|probe| probe.answer.new).sum();
+    let noisy = probes.iter().filter(|probe| probe.usual.is_noisy()).count();
+    let matching = probes.len() - faults.len() - accepted.len();
+
+    let mut measured = format!("{matching} of {} probes, {overlap}/{total} ids", probes.len());
+    for (count, what) in [(accepted.len(), "accepted"), (noisy, "noisy"), (new, "new ids")] {
+        measured.extend((count > 0).then(|| format!(", {count} {what}")));
+    }
+    Outcome::of_faults(faults, measured)
+        .with_evidence(accepted)
+        .unless(doubt(&probes))
+        .expecting("the stock binary's ranking")
+        .with_value("probes", probes.len())
+        .with_value("matching_probes", matching)
+        .with_value("noisy_probes", noisy)
+        .with_value("ids", total)
+        .with_value("overlap", overlap)
+}
+
+/// Why a match would prove nothing.
+fn doubt(probes: &[Compared<'_>]) -> Option<String> {
+    if probes.iter().all(|probe| probe.usual.first().is_empty()) {
+        return Some("the stock binary finds nothing for any of `checks.probes`".into());
+    }
+    if all_alike(probes.iter().map(|probe| probe.usual.first())) {
+        return Some("the stock binary finds the same ids for all of `checks.probes`".into());
+    }
+    probes.iter().find_map(|Compared { query, usual, answer }| {
+        if usual.is_noisy() && usual.always().next().is_none() {
+            return Some(format!("the stock binary's answers to {query:?} share no id"));
+        }
+        (answer.old.is_empty() && !usual.first().is_empty())
+            .then(|| format!("{query:?} finds only new items; `nsbx reset` removes them"))
+    })
+}
+
+fn all_alike<'a>(answers: impl ExactSizeIterator<Item = &'a Ids>) -> bool {
+    answers.len() > 1 && answers.map(BTreeSet::from_iter).collect::<BTreeSet<_>>().len() == 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn explains(usual: &[&str], old: &str, new: usize) -> bool {
+        let ids = |letters: &str| letters.chars().map(String::from).collect();
+        Usual(usual.iter().map(|letters| ids(letters)).collect())
+            .explains(&Answer { old: ids(old), new })
+    }
+
+    #[test]
+    fn a_steady_probe_must_match_in_order() {
+        assert!(explains(&["abc", "abc"], "abc", 0));
+        for other in ["acb", "ab", "abd", "abcd", ""] {
+            assert!(!explains(&["abc", "abc"], other, 0), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_noisy_probe_may_vary_only_as_the_stock_binary_does() {
+        assert!(explains(&["abc", "bad"], "dab", 0));
+        for other in ["acd", "abe", "ab"] {
+            assert!(!explains(&["abc", "bad"], other, 0), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_new_item_pushes_out_only_the_last() {
+        assert!(explains(&["abc"], "ab", 1));
+        assert!(!explains(&["abc"], "bc", 1));
+    }
+}

@@ -1,0 +1,111 @@
+//! The candidate boots with all of the data, and keeps it under load.
+
+use nsbx_core::{Counts, Result};
+
+use crate::exercise::{Exercise, Loaded};
+use crate::load::{Tally, Traffic};
+use crate::look::gain;
+use crate::setback::reached;
+use crate::{Check, Outcome, Trial};
+
+/// The share of requests that may fail, on top of twice the stock binary's share.
+const TOLERATED_FAILURES: f64 = 0.01;
+
+pub(super) struct ZeroLoss;
+
+impl Check for ZeroLoss {
+    fn name(&self) -> &str {
+        "zero-loss-under-load"
+    }
+
+    fn run(&self, trial: &Trial<'_>) -> Result<Outcome> {
+        let exercise = trial.exercise()?;
+        let loaded @ Loaded { load, .. } = reached(&exercise.loaded)?;
+        let baseline = trial.baseline_counts()?;
+        let floor = baseline.highest(trial.sandbox_counts().unwrap_or(baseline));
+        let (booted, last) = (exercise.booted.counts()?, loaded.look.counts()?);
+        let lowest = booted.lowest(last).lowest(load.lowest.as_ref().unwrap_or(last));
+
+        let mut faults = Vec::new();
+        if !booted.reaches(&floor) {
+            faults.push(format!("it booted with {}", booted.since(&floor)));
+            faults.push("if you deleted data yourself, `nsbx reset` brings it back".into());
+        } else if !lowest.reaches(&floor) {
+            faults.push(format!("under load it fell to {}", lowest.since(&floor)));
+        }
+        let stock = trial.stock_exercise()?;
+        faults.extend(stock.and_then(|stock| hidden_by_writes(exercise, stock)));
+        let stock = stock.and_then(|stock| stock.loaded.as_ref().ok()).map(|it| &it.load.traffic);
+        faults.extend(failed_requests(&load.traffic, stock));
+
+        let Traffic { ticks, reads, writes, samples } = &load.traffic;
+        let has_tick = !trial.profile().spec().api.tick.path.is_empty();
+        let ticking = match has_tick {
+            true => format!("{} ticks", ticks.answered()),
+            false => "no ticks (the profile has none)".to_owned(),
+        };
+        let measured = format!(
+            "lowest {lowest}; {ticking}, {} reads, {} writes",
+            reads.answered(),
+            writes.answered()
+        );
+        let doubt = (has_tick.then(|| no_tick(ticks, stock)).flatten())
+            .or(unanswered("read", reads))
+            .or(unanswered("count", samples));
+        Ok(Outcome::of_faults(faults, measured)
+            .unless(doubt)
+            .expecting(format!("at least {floor}"))
+            .with_value("floor", &floor)
+            .with_value("booted", booted)
+            .with_value("lowest", &lowest)
+            .with_value("ticks", ticks.answered())
+            .with_value("reads", reads.answered())
+            .with_value("writes", writes.answered())
+            .with_value("samples", samples.answered()))
+    }
+}
+
+/// A count that rose by one for each of the stock binary's writes must do so for the candidate's.
+fn hidden_by_writes(candidate: &Exercise, stock: &Exercise) -> Option<String> {
+    let ((rise, writes), (stock_rise, stock_writes)) = (rise(candidate)?, rise(stock)?);
+    let follows_writes = |name| stock_writes > 0 && stock_rise.get(name) == Some(stock_writes);
+    let (name, rise) = rise.iter().find(|(name, rise)| follows_writes(*name) && *rise < writes)?;
+    Some(format!("it took {writes} writes, but {name} rose by only {rise}"))
+}
+
+/// How the counts rose under load, and the number of writes that could be read back.
+fn rise(exercise: &Exercise) -> Option<(Counts, u64)> {
+    let Loaded { load, lost, look, .. } = exercise.loaded.as_ref().ok()?;
+    let rise = gain(exercise.booted.counts().ok()?, look.counts().ok()?);
+    Some((rise, (load.written.len() - lost.len()) as u64))
+}
+
+fn failed_requests(traffic: &Traffic, stock: Option<&Traffic>) -> Vec<String> {
+    let fault = |noun: &str, of: fn(&Traffic) -> &Tally| {
+        let (tally, usual) = (of(traffic), stock.map_or(0.0, |stock| of(stock).failed_share()));
+        (tally.failed_share() > TOLERATED_FAILURES + 2.0 * usual).then(|| {
+            let (failed, sent) = (tally.failed(), tally.sent());
+            format!("{failed} of {sent} {noun} failed, first: {}", tally.first_failure())
+        })
+    };
+    let faults = [
+        // With no tick at all there was no load to speak of, which is a doubt and not a fault.
+        fault("ticks", |traffic| &traffic.ticks).filter(|_| traffic.ticks.answered() > 0),
+        fault("reads", |traffic| &traffic.reads),
+        fault("writes", |traffic| &traffic.writes),
+        fault("counts", |traffic| &traffic.samples),
+    ];
+    faults.into_iter().flatten().collect()
+}
+
+fn no_tick(ticks: &Tally, stock: Option<&Traffic>) -> Option<String> {
+    let advice = match stock.is_some_and(|stock| stock.ticks.answered() > 0) {
+        true => "the stock binary does tick",
+        false => "check `api.tick` in the profile",
+    };
+    unanswered("tick", ticks).map(|doubt| format!("{doubt}; {advice}"))
+}
+
+fn unanswered(noun: &str, tally: &Tally) -> Option<String> {
+    (tally.answered() == 0).then(|| format!("no {noun} succeeded: {}", tally.first_failure()))
+}

@@ -1,0 +1,205 @@
+//! Ticks, reads and writes from several threads, with counts and memory sampled throughout.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use nsbx_core::internal::Reporter;
+use nsbx_core::{Client, Counts, Fork, Profile, Result};
+
+use crate::reads::Read;
+use crate::writes::Written;
+
+const READERS: usize = 2;
+const WRITES: u32 = 60;
+
+/// A daemon that closes each connection would use up the machine's ports without these pauses.
+const READ_PAUSE: Duration = Duration::from_millis(10);
+const TICK_PAUSE: Duration = Duration::from_millis(20);
+const COUNT_PAUSE: Duration = Duration::from_millis(20);
+const MEMORY_PAUSE: Duration = Duration::from_millis(100);
+
+/// On a busy machine a short load runs over, by at most `OVERTIME`, to fit these ticks and the
+/// writes in.
+const FEWEST_TICKS: u64 = 10;
+const OVERTIME: Duration = Duration::from_secs(5);
+
+/// How one kind of request fared.
+#[derive(Default)]
+pub(crate) struct Tally {
+    answered: AtomicU64,
+    failed: AtomicU64,
+    first_failure: OnceLock<String>,
+}
+
+impl Tally {
+    fn record<T>(&self, result: Result<T>) -> Option<T> {
+        if let Err(error) = &result {
+            self.first_failure.get_or_init(|| error.describe());
+        }
+        if result.is_ok() { &self.answered } else { &self.failed }.fetch_add(1, Relaxed);
+        result.ok()
+    }
+
+    pub(crate) fn answered(&self) -> u64 {
+        self.answered.load(Relaxed)
+    }
+
+    pub(crate) fn failed(&self) -> u64 {
+        self.failed.load(Relaxed)
+    }
+
+    pub(crate) fn sent(&self) -> u64 {
+        self.answered() + self.failed()
+    }
+
+    pub(crate) fn failed_share(&self) -> f64 {
+        self.failed() as f64 / self.sent().max(1) as f64
+    }
+
+    pub(crate) fn first_failure(&self) -> &str {
+        self.first_failure.get().map_or("none was sent", String::as_str)
+    }
+}
+
+/// The requests of one load.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    pub(crate) ticks: Tally,
+    pub(crate) reads: Tally,
+    pub(crate) writes: Tally,
+    pub(crate) samples: Tally,
+}
+
+/// What was seen during one load.
+pub(crate) struct Load {
+    pub(crate) traffic: Traffic,
+    pub(crate) lowest: Option<Counts>,
+    pub(crate) peak_memory: Option<u64>,
+    pub(crate) written: Vec<Written>,
+    /// Whether some write could not be read at once.
+    pub(crate) lagged: bool,
+}
+
+/// A load to apply.
+pub(crate) struct Plan<'a> {
+    pub(crate) length: Duration,
+    pub(crate) reads: &'a [Read],
+    pub(crate) profile: &'a Profile,
+    pub(crate) reporter: &'a Reporter,
+}
+
+struct Running<'a> {
+    plan: &'a Plan<'a>,
+    client: Client,
+    start: Instant,
+    is_over: AtomicBool,
+    traffic: Traffic,
+    lowest: Mutex<Option<Counts>>,
+}
+
+impl Plan<'_> {
+    /// Ends early if the daemon dies.
+    pub(crate) fn apply(&self, fork: &mut Fork) -> Result<Load> {
+        let running = Running {
+            plan: self,
+            client: fork.client()?,
+            start: Instant::now(),
+            is_over: AtomicBool::new(false),
+            traffic: Traffic::default(),
+            lowest: Mutex::new(None),
+        };
+        let (peak_memory, (written, lagged)) = thread::scope(|scope| {
+            let running = &running;
+            scope.spawn(|| running.sample_counts());
+            scope.spawn(|| running.tick());
+            for reader in 0..READERS {
+                scope.spawn(move || running.read(reader));
+            }
+            let writer = scope.spawn(|| running.write());
+            let peak_memory = running.watch(fork, || writer.is_finished());
+            (peak_memory, writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        self.reporter.proceed()?;
+        let lowest = running.lowest.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Ok(Load { traffic: running.traffic, lowest, peak_memory, written, lagged })
+    }
+}
+
+impl Running<'_> {
+    fn goes_on(&self) -> bool {
+        !self.is_over.load(Relaxed)
+    }
+
+    fn has_tick(&self) -> bool {
+        !self.plan.profile.spec().api.tick.path.is_empty()
+    }
+
+    fn sample_counts(&self) {
+        while self.goes_on() {
+            if let Some(now) = self.traffic.samples.record(self.client.counts()) {
+                let mut lowest = self.lowest.lock().unwrap_or_else(PoisonError::into_inner);
+                *lowest = Some(now.lowest(lowest.as_ref().unwrap_or(&now)));
+            }
+            sleep(COUNT_PAUSE);
+        }
+    }
+
+    fn tick(&self) {
+        while self.has_tick() && self.goes_on() {
+            self.traffic.ticks.record(self.client.tick());
+            sleep(TICK_PAUSE);
+        }
+    }
+
+    fn read(&self, reader: usize) {
+        let reads = self.plan.reads.iter().cycle().skip(reader * self.plan.reads.len() / READERS);
+        for read in reads.take_while(|_| self.goes_on()) {
+            self.traffic.reads.record(read.send(&self.client));
+            sleep(READ_PAUSE);
+        }
+    }
+
+    /// Writes raise the counts and so could hide a loss: they wait for the second half.
+    fn write(&self) -> (Vec<Written>, bool) {
+        let half = self.plan.length / 2;
+        let needs_ticks = || self.has_tick() && self.traffic.ticks.sent() < FEWEST_TICKS;
+        while self.goes_on()
+            && self.start.elapsed() < half + if needs_ticks() { OVERTIME } else { Duration::ZERO }
+        {
+            sleep(READ_PAUSE);
+        }
+        let (mut written, mut lagged, began) = (Vec::new(), false, Instant::now());
+        let wanted = if self.plan.profile.spec().api.write.path.is_empty() { 0 } else { WRITES };
+        for number in (0..wanted).take_while(|_| self.goes_on()) {
+            sleep((half * number / WRITES).saturating_sub(began.elapsed()));
+            if let Some(write) = self.traffic.writes.record(Written::send(&self.client)) {
+                lagged |= matches!(self.client.fetch(&write.id), Ok(None));
+                written.push(write);
+            }
+        }
+        (written, lagged)
+    }
+
+    /// Samples memory until it is time to end the load, and ends it.
+    fn watch(&self, fork: &mut Fork, has_written: impl Fn() -> bool) -> Option<u64> {
+        let Plan { length, reporter, .. } = *self.plan;
+        let mut peak = None;
+        while fork.is_running() && !reporter.is_cancelled() {
+            peak = peak.max(fork.peak_memory());
+            let spent = self.start.elapsed();
+            if spent >= length + if has_written() { Duration::ZERO } else { OVERTIME * 2 } {
+                break;
+            }
+            reporter.progress(spent.min(length).as_millis() as u64, length.as_millis() as u64);
+            sleep(MEMORY_PAUSE);
+        }
+        self.is_over.store(true, Relaxed);
+        if reporter.is_cancelled() {
+            // This frees any thread that waits for a reply. Dropping the fork tries again.
+            let _ = fork.kill();
+        }
+        peak
+    }
+}

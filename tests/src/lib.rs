@@ -8,11 +8,15 @@
     reason = "test support"
 )]
 
+mod daemon;
+pub mod etcd;
 mod outcome;
 pub mod processes;
 mod programs;
+pub mod soak;
 mod world;
 
+pub use daemon::RealDaemon;
 pub use outcome::{Outcome, Run};
 pub use programs::{built, on_path, repository, standin};
 pub use world::World;

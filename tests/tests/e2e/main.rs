@@ -2,4 +2,12 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test helpers")]
 
+mod bad_input;
+mod experiments;
+mod fence;
+mod guards;
 mod lifecycle;
+mod real_daemons;
+mod run;
+mod snapshot;
+mod supervision;

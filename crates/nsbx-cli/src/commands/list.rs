@@ -55,7 +55,8 @@ impl List {
     }
 }
 
-const HEADER: [&str; 7] = ["NAME", "STATE", "PORT", "AGE", "SOURCE", "DISK", "EXPIRY"];
+const HEADER: [&str; 8] =
+    ["NAME", "STATE", "PORT", "AGE", "SOURCE", "DISK", "VALIDATION", "EXPIRY"];
 
 impl Row {
     fn of(sandbox: &Sandbox) -> Result<Self> {
@@ -94,6 +95,7 @@ impl Row {
                     text::distance(status.created_at),
                     status.source.to_string(),
                     text::bytes(*disk_bytes),
+                    overview.validation.to_string(),
                     status.expires_at.map_or("never".into(), text::expiry),
                 ]
             }

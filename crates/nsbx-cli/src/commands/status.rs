@@ -1,5 +1,6 @@
 use clap::Args;
 use nsbx_core::{Checkpoint, Counts, Result, Sandbox};
+use nsbx_rails::Standing;
 use serde::Serialize;
 
 use crate::args::Implied;
@@ -23,11 +24,12 @@ pub(crate) struct Status {
 pub(super) struct Overview {
     #[serde(flatten)]
     pub(super) status: nsbx_core::Status,
+    pub(super) validation: Standing,
 }
 
 impl Overview {
     pub(super) fn of(sandbox: &Sandbox) -> Result<Self> {
-        Ok(Self { status: sandbox.status()? })
+        Ok(Self { status: sandbox.status()?, validation: nsbx_rails::standing(sandbox)? })
     }
 }
 
@@ -65,6 +67,7 @@ fn describe(details: &Details, baseline: Option<&Counts>) -> String {
         ("exposed", joined(status.exposed.iter().map(ToString::to_string).collect())),
         ("counts", status.pid.map(|_| text::counts(details.counts.as_ref(), baseline))),
         ("binary", Some(format!("{} ({})", status.binary_sha256.short(), status.source))),
+        ("validation", Some(details.overview.validation.explain().into())),
         ("fence", Some(status.fence.to_string())),
         ("data", Some(status.data_dir.to_string())),
         ("disk", Some(format!("{}, cloned by {}", text::bytes(details.disk_bytes), status.clone))),

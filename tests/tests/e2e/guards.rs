@@ -1,0 +1,107 @@
+//! The refusals. None of these tests connects to a protected port.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use nsbx_tests::{Run, World};
+
+#[test]
+fn protected_ports_are_refused() {
+    let world = World::new();
+    for port in ["8742", "7770"] {
+        world.nsbx(&["create", "a", "--port", port]).exits(3).says("belongs to live");
+    }
+    let live = world.live().lay_out();
+    world
+        .nsbx(&["create", "a", "--port", &live.port().to_string()])
+        .exits(3)
+        .says("belongs to live");
+    assert!(!world.root().exists());
+}
+
+#[test]
+fn a_state_root_at_in_or_over_the_live_store_is_refused() {
+    let (world, live) = World::with_live();
+    let before = live.fingerprint();
+    let link = world.dir().join("link");
+    symlink(live.data_dir(), &link).unwrap();
+    let store = live.data_dir();
+    for root in [
+        store.to_owned(),
+        store.join("a/b"),
+        world.home(),
+        link.join("boxes"),
+        store.join("../engram/x"),
+    ] {
+        world
+            .command(&["up", "a"])
+            .env("NSBX_ROOT", &root)
+            .run()
+            .exits(3)
+            .says("overlaps the live store");
+        world.command(&["list"]).env("NSBX_ROOT", &root).run().ok();
+    }
+    assert_eq!(live.fingerprint(), before);
+    assert_eq!(fs::read_dir(store).unwrap().count(), 3, "not even a lock folder is made there");
+}
+
+#[test]
+fn a_data_folder_that_leads_to_live_is_never_booted_or_removed() {
+    let (world, live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    world.nsbx(&["down", "a"]).ok();
+    let (before, data) = (live.fingerprint(), world.sandbox_dir("a").join("data"));
+    fs::remove_dir_all(&data).unwrap();
+    symlink(live.data_dir(), &data).unwrap();
+
+    for args in [
+        &["up", "a"][..],
+        &["reset", "a"],
+        &["checkpoint", "a", "x"],
+        &["create", "b", "--from", "a"],
+    ] {
+        world.nsbx(args).exits(3).says("overlaps the live store");
+    }
+    world.nsbx(&["destroy", "a"]).ok();
+    assert_eq!(live.fingerprint(), before);
+}
+
+#[test]
+fn a_sandbox_that_live_has_been_pointed_at_is_not_destroyed() {
+    let (world, live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    let plist = fs::read_to_string(live.plist()).unwrap();
+    for (lives, ours) in [(live.data_dir(), "data"), (live.binary(), "bin/engram")] {
+        let pointed = plist
+            .replace(&format!(">{lives}<"), &format!(">{}<", world.sandbox_dir("a").join(ours)));
+        fs::write(live.plist(), pointed).unwrap();
+        world.nsbx(&["destroy", "a"]).exits(3);
+    }
+    fs::write(live.plist(), plist).unwrap();
+    assert_eq!(world.nodes("a"), 600);
+}
+
+#[test]
+fn a_name_that_is_not_plain_is_refused_by_every_command() {
+    let (world, live) = World::with_live();
+    let before = live.fingerprint();
+    world.nsbx(&["up", "a"]).ok();
+    let alone = [
+        "up", "create", "down", "status", "logs", "runs", "env", "diff", "reset", "build",
+        "destroy",
+    ];
+    for name in ["../engram", "", ".", "a/b", "a b", "a\nb", live.data_dir().as_str()] {
+        let others = [
+            vec!["run", name, "true"],
+            vec!["checkpoint", name, "x"],
+            vec!["checkpoint", "a", name],
+            vec!["reset", "a", "--to", name],
+            vec!["diff", "a", name],
+            vec!["create", "b", "--from", name],
+        ];
+        for args in alone.iter().map(|command| vec![*command, name]).chain(others) {
+            world.nsbx(&args).exits(3).says("is not a plain name");
+        }
+    }
+    assert_eq!(live.fingerprint(), before);
+}

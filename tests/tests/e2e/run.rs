@@ -1,0 +1,115 @@
+//! `run` in both forms, and `runs`.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use nsbx_tests::{Run, World, processes, standin};
+
+#[test]
+fn api_prints_the_reply_byte_for_byte_and_the_counts_beside_it() {
+    let (world, live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    let path = "/api/search?q=memory&limit=2";
+    let mut raw = Vec::new();
+    let mut socket = TcpStream::connect(("127.0.0.1", live.port())).unwrap();
+    write!(socket, "GET {path} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n").unwrap();
+    socket.read_to_end(&mut raw).unwrap();
+
+    let reply = world.nsbx(&["run", "a", "api", path]).ok().stdout_bytes;
+    assert!(str::from_utf8(&reply).is_err(), "the stand-in's top hit is not UTF-8");
+    assert!(raw.ends_with(&[b"\r\n\r\n", &reply[..]].concat()));
+
+    let wrote = world.nsbx(&["run", "a", "api", "/api/nodes", r#"{"content": "é"}"#]).ok();
+    assert_eq!(wrote.json()["content"], "é");
+    wrote.says("600 nodes; after: 1800 edges, 601 nodes (+1)");
+}
+
+#[test]
+fn an_error_reply_a_cut_reply_and_a_malformed_body_each_fail_clearly() {
+    let (world, _live) = World::with_live();
+    world.nsbx(&["create", "a", "--binary", standin().binary(&["cut-replies"]).as_str()]).ok();
+    let missing =
+        world.nsbx(&["run", "a", "api", "/nothing"]).exits(1).says("answered with an error");
+    assert!(missing.json()["error"].is_string());
+    world.nsbx(&["run", "a", "api", "/api/nodes"]).exits(1).says("no complete reply");
+    world.nsbx(&["run", "a", "api", "/api/nodes", "{content: 1}"]).exits(2).says("is not JSON");
+    assert_eq!(world.nodes("a"), 600);
+}
+
+#[test]
+fn a_command_gets_the_variables_and_passes_on_its_streams_and_status() {
+    let (world, _live) = World::with_live();
+    let status = world.json(&["up", "a"]);
+    let script =
+        r#"echo "$SBX_URL $SBX_PORT $SBX_DATA $SBX_BIN ${#SBX_KEY} $1"; echo aside >&2; exit 7"#;
+    let dir = world.sandbox_dir("a");
+    let expected = format!(
+        "{} {} {dir}/data {dir}/bin/engram 32 --json\n",
+        status["url"].as_str().unwrap(),
+        status["port"]
+    );
+    for dashes in [&["--"][..], &[]] {
+        let ran =
+            world.nsbx(&[&["run", "a"], dashes, &["sh", "-c", script, "sh", "--json"]].concat());
+        assert_eq!(ran.exits(7).says("aside\n").stdout, expected);
+    }
+    world.nsbx(&["run", "a", "sh", "-c", "kill -TERM $$"]).exits(143);
+    world.nsbx(&["run", "a", "no-such-program"]).exits(1).says("cannot run no-such-program");
+    world.nsbx(&["run", "a"]).exits(2);
+    world.program("sh").args(["-c", "echo piped | nsbx run a cat"]).run().ok().says("piped");
+}
+
+#[test]
+fn the_name_can_be_left_out_once_the_environment_is_pinned() {
+    let (mut world, _live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    world.nsbx(&["run", "api", "/health"]).exits(2).says("no sandbox was named");
+    world.set("NSBX_SANDBOX", "a");
+    world.nsbx(&["run", "api", "/health"]).ok();
+    assert_eq!(world.nsbx(&["run", "--", "echo", "--", "x"]).ok().stdout, "-- x\n");
+    assert_eq!(world.nsbx(&["run", "a", "echo", "--", "x"]).ok().stdout, "-- x\n");
+    world.nsbx(&["checkpoint", "saved"]).ok();
+    world.nsbx(&["destroy"]).exits(2);
+    world.nsbx(&["reset"]).exits(2);
+}
+
+#[test]
+fn neither_a_process_left_in_the_background_nor_a_closed_pipe_holds_run_up() {
+    let (world, _live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    let left: u32 = world
+        .nsbx(&["run", "a", "sh", "-c", "sleep 600 & echo $!"])
+        .ok()
+        .stdout
+        .trim()
+        .parse()
+        .unwrap();
+    processes::kill(left);
+    assert_eq!(
+        world.program("sh").args(["-c", "nsbx run a yes | head -n 1"]).run().ok().stdout,
+        "y\n"
+    );
+}
+
+#[test]
+fn past_runs_can_be_listed_and_read_again() {
+    let (world, _live) = World::with_live();
+    let binary = world.json(&["up", "a"])["binary_sha256"].clone();
+    let direct =
+        world.nsbx(&["run", "a", "api", "/api/nodes", r#"{"content": "x"}"#, "--json"]).ok().json();
+    world.nsbx(&["run", "a", "sh", "-c", "echo out; echo err >&2; exit 3"]).exits(3);
+
+    let runs = world.json(&["runs", "a"]);
+    assert_eq!(
+        runs[0]["command"],
+        serde_json::json!(["api", "POST", "/api/nodes", r#"{"content": "x"}"#])
+    );
+    assert_eq!(
+        (runs[0]["before"]["nodes"].as_u64(), runs[0]["after"]["nodes"].as_u64()),
+        (Some(600), Some(601))
+    );
+    assert_eq!(runs[1]["binary_sha256"], binary);
+    assert_eq!(world.json(&["runs", "a", "1"]), direct);
+    assert_eq!(world.nsbx(&["runs", "a", "2"]).ok().says("err\n").says("exit 3").stdout, "out\n");
+    world.nsbx(&["runs", "a", "9"]).exits(1).says("has no run 9");
+}

@@ -12,6 +12,7 @@ impl Exit {
     pub(crate) const FAILED: Self = Self(1);
     pub(crate) const USAGE: Self = Self(2);
     pub(crate) const REFUSED: Self = Self(3);
+    pub(crate) const NOT_PASSED: Self = Self(4);
     const INTERRUPTED: Self = Self(130);
 
     pub(crate) fn of_error(kind: ErrorKind) -> Self {

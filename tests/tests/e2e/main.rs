@@ -11,3 +11,5 @@ mod real_daemons;
 mod run;
 mod snapshot;
 mod supervision;
+mod validate;
+mod validate_faults;

@@ -15,6 +15,7 @@ mod run;
 mod runs;
 mod status;
 mod up;
+mod validate;
 
 use clap::Subcommand;
 use nsbx_core::Result;
@@ -28,6 +29,7 @@ pub(crate) enum Command {
     Create(create::Create),
     Run(run::Run),
     Build(build::Build),
+    Validate(validate::Validate),
     List(list::List),
     Status(status::Status),
     Logs(logs::Logs),
@@ -48,6 +50,7 @@ impl Command {
             Self::Create(command) => command.run(context),
             Self::Run(command) => command.run(context),
             Self::Build(command) => command.run(context),
+            Self::Validate(command) => command.run(context),
             Self::List(command) => command.run(context),
             Self::Status(command) => command.run(context),
             Self::Logs(command) => command.run(context),

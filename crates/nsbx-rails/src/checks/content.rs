@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use nsbx_core::{Digest, Item, Result};
+use nsbx_core::{Digest, Fork, Item, Result};
 
 use crate::look::{changed_fields, describe_change};
 use crate::setback::{lacking, of_stock, unmeasured};
@@ -25,8 +25,24 @@ pub(super) struct ContentParity;
 #[derive(Default)]
 struct Findings {
     compared: usize,
+    /// Items on which two boots of the stock binary disagree.
+    unsteady: usize,
     faults: Vec<String>,
     accepted: Vec<String>,
+}
+
+/// The stock binary again, started only if it is needed: it may write items of its own at boot.
+#[derive(Default)]
+struct SecondBoot(Option<Fork>);
+
+impl SecondBoot {
+    fn fetch(&mut self, trial: &Trial<'_>, id: &str) -> Result<Option<Item>> {
+        let fork = match &self.0 {
+            Some(fork) => fork,
+            None => self.0.insert(trial.start_stock()?),
+        };
+        fork.client()?.fetch(id).map_err(of_stock)
+    }
 }
 
 impl Check for ContentParity {
@@ -41,18 +57,25 @@ impl Check for ContentParity {
                 return Err(lacking(key, NAME));
             }
         }
-        let Findings { compared, faults, accepted } = trial.with_rested(|it| compare(trial, it))?;
-        if compared == 0 {
+        let Findings { compared, unsteady, faults, accepted } =
+            trial.with_rested(|it| compare(trial, it))?;
+        if compared + unsteady == 0 {
             return Err(unmeasured("the stock binary lists no item that it can also fetch")
                 .with_hint("check `api.list` and `api.fetch` in the profile"));
         }
         let identical = compared - faults.len() - accepted.len();
         let mut measured = format!("{identical} of {compared} sampled items identical");
         measured.extend((!accepted.is_empty()).then(|| format!(", {} accepted", accepted.len())));
+        measured.extend((unsteady > 0).then(|| format!(", {unsteady} left out as unsteady")));
+        let doubt = (unsteady > compared).then(|| {
+            "most items change by themselves; list only stable fields in `api.fetch.fields`".into()
+        });
         Ok(Outcome::judged(faults.is_empty(), measured)
+            .unless(doubt)
             .with_evidence(faults.iter().chain(&accepted).take(EXAMPLES))
             .expecting(format!("all {compared}"))
             .with_value("sampled", compared)
+            .with_value("unsteady", unsteady)
             .with_value("differing", faults.len())
             .with_value("accepted", accepted.len()))
     }
@@ -60,27 +83,29 @@ impl Check for ContentParity {
 
 fn compare(trial: &Trial<'_>, rested: &Rested) -> Result<Findings> {
     let (ids, mut findings) = (sample(trial, rested)?, Findings::default());
+    let mut second_opinion = SecondBoot::default();
     for (done, id) in ids.iter().enumerate() {
         trial.reporter().progress(done as u64, ids.len() as u64);
         trial.reporter().proceed()?;
         let stock = rested.stock.fetch(id).map_err(of_stock)?;
         let Some(stock) = stock.filter(|fields| !fields.is_empty()) else { continue };
+        let found = rested.candidate.fetch(id)?;
+        let differs = found.as_ref() != Some(&stock);
+        if differs && second_opinion.fetch(trial, id)?.as_ref() != Some(&stock) {
+            findings.unsteady += 1;
+            continue;
+        }
         findings.compared += 1;
-        match rested.candidate.fetch(id)? {
+        match found {
             None => findings.faults.push(format!("{id} is missing")),
-            Some(found) if found == stock => {}
-            Some(_) if rested.stock.fetch(id).map_err(of_stock)?.as_ref() != Some(&stock) => {
-                return Err(unmeasured(format!("{id} changes by itself under the stock binary"))
-                    .with_hint("list only stable fields in `api.fetch.fields`"));
-            }
-            Some(found) => findings.note_change(trial, id, &stock, &found),
+            Some(found) => findings.note_changes(trial, id, &stock, &found),
         }
     }
     Ok(findings)
 }
 
 impl Findings {
-    fn note_change(&mut self, trial: &Trial<'_>, id: &str, stock: &Item, found: &Item) {
+    fn note_changes(&mut self, trial: &Trial<'_>, id: &str, stock: &Item, found: &Item) {
         // A field that was emptied or dropped is lost data, whatever was intended.
         let is_kept = |field| found.get(field).is_some_and(|it| !it.is_null() && it != "");
         let is_accepted = |field| trial.accepted.covers(NAME, field) && is_kept(field);

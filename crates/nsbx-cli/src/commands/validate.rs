@@ -1,0 +1,108 @@
+use camino::Utf8PathBuf;
+use clap::Args;
+use nsbx_core::Result;
+use nsbx_core::internal::{IoContext, Record};
+use nsbx_rails::{CheckResult, Validation, Validator, Verdict};
+
+use crate::args::Implied;
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::text::{self, BAD, DOUBT, FAINT, GOOD, STRONG, paint};
+
+/// A longer finding is given in full below the table.
+const WIDEST_CELL: usize = 76;
+
+/// Prove a sandbox's binary safe, by running the rails on a fork of its data
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx validate trial                                   Every rail; a PASS lets promote proceed
+  nsbx validate trial --only rss-bound,stop-in-time     A quick look
+  nsbx validate trial --accept retrieval-parity:memory  That probe's new ranking is intended
+  nsbx validate trial --junit rails.xml                 Also write a report for CI")]
+pub(crate) struct Validate {
+    #[command(flatten)]
+    sandbox: Implied,
+    /// Run only these checks; this never gives promote a PASS
+    #[arg(long, value_name = "CHECK", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Accept an intended difference: retrieval-parity[:PROBE] or content-parity[:FIELD]
+    #[arg(long, value_name = "RAIL[:PROBE]", verbatim_doc_comment)]
+    #[allow(rustdoc::broken_intra_doc_links, reason = "this is help text")]
+    accept: Vec<String>,
+    /// Write a JUnit XML report to this file
+    #[arg(long, value_name = "FILE")]
+    junit: Option<Utf8PathBuf>,
+}
+
+impl Validate {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let mut sandbox = context.sandbox(self.sandbox.name.as_deref())?;
+        let junit = self.junit.map(|path| context.nsbx.settings().path(path));
+        let report =
+            |xml: &str| junit.iter().try_for_each(|to| std::fs::write(to, xml).at("write", to));
+        // A bad path is found before the long wait, and no old report outlives this run.
+        report("")?;
+        let validation = Validator::new().only(self.only).accept(self.accept).run(&mut sandbox)?;
+        report(&validation.to_junit())?;
+        context.console.finish(&validation.versioned(), || describe(&validation))?;
+        Ok(if validation.verdict == Verdict::Pass { Exit::DONE } else { Exit::NOT_PASSED })
+    }
+}
+
+fn describe(validation: &Validation) -> String {
+    let row = |CheckResult { name, outcome, .. }: &CheckResult| {
+        let measured = if is_long(&outcome.measured) { "see below" } else { &outcome.measured };
+        vec![name.clone(), verdict(outcome.verdict), measured.into(), outcome.expected.clone()]
+    };
+    let header = ["CHECK", "VERDICT", "MEASURED", "EXPECTED"];
+    let mut parts = vec![text::table(&header, validation.checks.iter().map(row))];
+    parts.extend(details(&validation.checks));
+    parts.push(conclusion(validation));
+    parts.join("\n\n")
+}
+
+fn is_long(cell: &str) -> bool {
+    cell.chars().count() > WIDEST_CELL
+}
+
+/// One crash fails many checks, so those with the same story are told together.
+fn details(checks: &[CheckResult]) -> Vec<String> {
+    let mut stories: Vec<(Vec<&str>, String)> = Vec::new();
+    for CheckResult { name, outcome, .. } in checks {
+        let lines = Some(&outcome.measured).filter(|it| is_long(it)).into_iter();
+        let story = lines.chain(&outcome.evidence).cloned().collect::<Vec<_>>().join("\n");
+        match stories.iter_mut().find(|(_, told)| *told == story) {
+            Some((names, _)) => names.push(name),
+            None if story.is_empty() => {}
+            None => stories.push((vec![name], story)),
+        }
+    }
+    let tell = |(names, story): (Vec<&str>, String)| {
+        format!("{}\n{}", paint(STRONG, names.join(", ")), text::indent(&story))
+    };
+    stories.into_iter().map(tell).collect()
+}
+
+fn conclusion(validation: &Validation) -> String {
+    let Validation { name, binary_sha256, only, accepted, .. } = validation;
+    let mut line =
+        format!("{}: {name}, binary {}", verdict(validation.verdict), binary_sha256.short());
+    if !accepted.is_empty() {
+        line += &format!(", accepting {}", accepted.join(", "));
+    }
+    if !only.is_empty() {
+        line += " (only some checks ran, so this is no proof for promote)";
+    }
+    line
+}
+
+fn verdict(verdict: Verdict) -> String {
+    let style = match verdict {
+        Verdict::Pass => GOOD,
+        Verdict::Fail => BAD,
+        Verdict::Skipped => FAINT,
+        _ => DOUBT,
+    };
+    paint(style, verdict.to_string().to_uppercase())
+}

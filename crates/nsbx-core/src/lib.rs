@@ -23,6 +23,7 @@ mod baseline;
 mod client;
 mod copy;
 mod create;
+mod dev;
 mod error;
 mod event;
 mod exports;
@@ -60,6 +61,7 @@ pub use nsbx_snapshot::{Change, Digest};
 
 pub use crate::client::{Client, Counts, Item, Reply, Request};
 pub use crate::create::CreateOptions;
+pub use crate::dev::{Dev, DevDownOptions, DevOptions, DevRemoved};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::event::{Event, Observer};
 pub use crate::fence::{FenceReport, Protection};

@@ -76,9 +76,18 @@ impl Nsbx {
         Name::default_for(self.settings.user())
     }
 
-    /// The sandbox that the caller's surroundings point to, if any.
+    /// The sandbox of the dev worktree around the current folder, or of a sourced `.nsbx-env`.
     pub fn implied_name(&self) -> Result<Option<Name>> {
-        self.settings.var("NSBX_SANDBOX")?.map(Name::new).transpose()
+        let pinned = self.settings.var("NSBX_SANDBOX")?.map(Name::new).transpose()?;
+        match (self.surrounding_dev()?, pinned) {
+            (Some(here), Some(pinned)) if here != pinned => {
+                let message =
+                    format!("this is the worktree of {here}, but the shell is pinned to {pinned}");
+                Err(Error::new(ErrorKind::Usage, message)
+                    .with_hint("name the sandbox, or source this worktree's .nsbx-env"))
+            }
+            (here, pinned) => Ok(here.or(pinned)),
+        }
     }
 
     /// An existing sandbox.

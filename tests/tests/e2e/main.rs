@@ -3,10 +3,16 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test helpers")]
 
 mod bad_input;
+mod build;
+mod dev;
+mod dev_down;
+mod dev_pin;
+mod dev_world;
 mod experiments;
 mod fence;
 mod guards;
 mod lifecycle;
+mod make;
 mod real_daemons;
 mod run;
 mod snapshot;

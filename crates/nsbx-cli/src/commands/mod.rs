@@ -4,6 +4,9 @@ mod build;
 mod checkpoint;
 mod create;
 mod destroy;
+mod dev;
+mod dev_down;
+mod dev_env;
 mod diff;
 mod down;
 mod env;
@@ -30,6 +33,9 @@ pub(crate) enum Command {
     Run(run::Run),
     Build(build::Build),
     Validate(validate::Validate),
+    Dev(dev::Dev),
+    DevDown(dev_down::DevDown),
+    DevEnv(dev_env::DevEnv),
     List(list::List),
     Status(status::Status),
     Logs(logs::Logs),
@@ -51,6 +57,9 @@ impl Command {
             Self::Run(command) => command.run(context),
             Self::Build(command) => command.run(context),
             Self::Validate(command) => command.run(context),
+            Self::Dev(command) => command.run(context),
+            Self::DevDown(command) => command.run(context),
+            Self::DevEnv(command) => command.run(context),
             Self::List(command) => command.run(context),
             Self::Status(command) => command.run(context),
             Self::Logs(command) => command.run(context),

@@ -11,7 +11,6 @@ use crate::error::IoContext;
 use crate::launcher::Launcher;
 use crate::readiness::Booted;
 use crate::runtime::{self, Placed};
-use crate::scratch::Scratch;
 use crate::{Counts, Error, ErrorKind, Name, Result, Runtime, Sandbox, State, files};
 
 /// The outcome of [`Sandbox::build`].
@@ -48,39 +47,38 @@ impl Sandbox {
         self.adopt(placed, &runtime, changed)?;
         runtime::remove(&next)?;
         runtime::remove(&self.previous_binary())?;
+        nsbx_snapshot::remove_tree(&self.spare())?;
         Ok(Rebuilt { changed, saved_as })
     }
 
     fn restart_on(&mut self, next: &Utf8Path, launcher: &Launcher) -> Result<Option<Name>> {
         let was_running = self.state()? == State::Running;
-        let scratch = Scratch::new(&self.nsbx)?;
-        let spare = scratch.dir().join("spare");
         let (_, counts) = self.halt()?;
 
-        let booted = match self.try_binary(next, &spare, launcher) {
+        let booted = match self.try_binary(next, launcher) {
             Ok(booted) => booted,
-            Err(error) => return Err(self.go_back(error, &spare, counts, was_running)?),
+            Err(error) => return Err(self.go_back(error, counts, was_running)?),
         };
         let reporter = self.nsbx.reporter();
         if !notices::wrong_data(reporter, &booted, counts.as_ref(), "the previous binary had") {
             return Ok(None);
         }
-        let labels = (1..).map_while(|n: u32| Name::new(format!("before-build-{n}")).ok());
-        let label = labels.into_iter().find(|label| !self.layout.checkpoint(label).exists());
-        label.map(|label| Ok(self.keep(&spare, label, counts)?.label)).transpose()
+        self.keep_spare(counts)
     }
 
-    /// A candidate can ruin the data in its first second, so that is copied to `spare` first.
-    fn try_binary(
-        &mut self,
-        next: &Utf8Path,
-        spare: &Utf8Path,
-        launcher: &Launcher,
-    ) -> Result<Booted> {
-        files::make_dir(spare)?;
+    fn keep_spare(&self, counts: Option<Counts>) -> Result<Option<Name>> {
+        nsbx_snapshot::sync_tree(&self.spare())?;
+        let labels = (1..).map_while(|n: u32| Name::new(format!("before-build-{n}")).ok());
+        let label = labels.into_iter().find(|label| !self.layout.checkpoint(label).exists());
+        label.map(|label| Ok(self.keep(&self.spare(), label, counts)?.label)).transpose()
+    }
+
+    /// A candidate can ruin the data in its first second, so that is copied first.
+    fn try_binary(&mut self, next: &Utf8Path, launcher: &Launcher) -> Result<Booted> {
+        files::make_dir(&self.spare())?;
         nsbx_snapshot::clone_tree(
             &self.data_dir(),
-            &checkpoints::data_in(spare),
+            &checkpoints::data_in(&self.spare()),
             self.nsbx.reporter(),
         )?;
         let (binary, previous) = (self.binary_path(), self.previous_binary());
@@ -92,19 +90,14 @@ impl Sandbox {
     }
 
     /// Undoes a failed swap, and returns the failure with what was done about it.
-    fn go_back(
-        &self,
-        error: Error,
-        spare: &Utf8Path,
-        counts: Option<Counts>,
-        restart: bool,
-    ) -> Result<Error> {
+    fn go_back(&self, error: Error, counts: Option<Counts>, restart: bool) -> Result<Error> {
         let mut undoing = Self { nsbx: self.nsbx.uninterruptible(), ..self.clone() };
         // Without a previous binary the swap never began, and the spare copy may be partial.
         if self.previous_binary().exists() {
-            undoing.undo_interrupted_build()?;
-            undoing.swap_in(&checkpoints::data_in(spare), counts)?;
+            undoing.restore_previous_binary()?;
+            undoing.swap_in(&checkpoints::data_in(&self.spare()), counts)?;
         }
+        nsbx_snapshot::remove_tree(&self.spare())?;
         if restart {
             undoing.boot(&undoing.launcher()?)?;
         }
@@ -125,13 +118,38 @@ impl Sandbox {
         self.save_manifest()
     }
 
+    /// A candidate that outlived its build may have ruined the data, or may have taken writes since,
+    /// so both versions are kept.
     pub(super) fn undo_interrupted_build(&mut self) -> Result<()> {
+        if self.restore_previous_binary()?
+            && self.spare().exists()
+            && let Some(label) = self.keep_spare(None)?
+        {
+            let name = &self.name;
+            self.nsbx.reporter().warn(&format!(
+                "a build of {name} was interrupted, so the previous binary is back; \
+                 `nsbx reset {name} --to {label}` brings back the data from before it"
+            ));
+        }
+        Ok(nsbx_snapshot::remove_tree(&self.spare())?)
+    }
+
+    /// Tells whether there was a swap to undo.
+    fn restore_previous_binary(&self) -> Result<bool> {
         let (binary, previous) = (self.binary_path(), self.previous_binary());
-        if previous.exists() && Digest::of_file(&binary).ok() != Some(self.manifest.binary_sha256) {
+        let is_swapped =
+            previous.exists() && Digest::of_file(&binary).ok() != Some(self.manifest.binary_sha256);
+        if is_swapped {
             self.layout.slot().stop(Duration::ZERO)?;
             files::rename(&previous, &binary)?;
         }
-        runtime::remove(&previous)
+        runtime::remove(&previous)?;
+        Ok(is_swapped)
+    }
+
+    /// The data as it was before the swap.
+    fn spare(&self) -> Utf8PathBuf {
+        self.layout.dir().join(".before-build")
     }
 
     fn previous_binary(&self) -> Utf8PathBuf {

@@ -1,0 +1,54 @@
+use camino::Utf8PathBuf;
+use clap::Args;
+use nsbx_core::{DevDownOptions, DevRemoved, Result};
+
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::text;
+
+/// Destroy a dev worktree's sandbox and remove the worktree
+///
+/// Nothing is touched if the worktree is locked or holds work that is not saved. Ignored files go
+/// with it, and are named.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx dev-down ana                           The branch is kept
+  nsbx dev-down ana --delete-branch           The branch goes too, if it is merged
+  nsbx dev-down ana --delete-branch --force   Everything goes, saved or not")]
+pub(crate) struct DevDown {
+    /// The name that was given to `nsbx dev`
+    name: String,
+    /// Delete the branch too, if it is merged
+    #[arg(long)]
+    delete_branch: bool,
+    /// Discard work that is not saved and, with --delete-branch, commits that are not merged
+    #[arg(long)]
+    force: bool,
+    /// Refuse unless the worktree belongs to this repository
+    #[arg(long, value_name = "DIR")]
+    repo: Option<Utf8PathBuf>,
+}
+
+impl DevDown {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let mut options = DevDownOptions::default();
+        (options.delete_branch, options.force) = (self.delete_branch, self.force);
+        options.repo = self.repo;
+        let removed = context.nsbx.dev_down(&self.name, &options)?;
+        context.console.finish(&removed, || describe(&removed))
+    }
+}
+
+fn describe(removed: &DevRemoved) -> String {
+    let DevRemoved { name, branch, .. } = removed;
+    let rows = [
+        ("sandbox", removed.sandbox_destroyed.then(|| format!("destroyed {name}"))),
+        ("worktree", removed.worktree.as_ref().map(|path| format!("removed {path}"))),
+        (
+            "branch",
+            Some(format!("{} {branch}", if removed.branch_deleted { "deleted" } else { "kept" })),
+        ),
+    ];
+    text::fields(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))
+}

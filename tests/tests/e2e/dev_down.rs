@@ -1,0 +1,107 @@
+//! `dev-down` loses no work.
+
+use std::fs;
+
+use crate::dev_world::DevWorld;
+
+const COMMIT: &str = "echo 1 > new; git add new; git commit -qm new";
+
+#[test]
+fn each_kind_of_unsaved_work_is_refused_until_forced() {
+    let world = DevWorld::new();
+    world.sh(&world.repo, "git config status.showUntrackedFiles no");
+    let el = "engram/src/version.el";
+    for (work, reason) in [
+        (format!("echo >> {el}"), "changed: engram/src/version.el"),
+        ("echo 1 > new; git add new".into(), "changed: new"),
+        ("echo 1 > 'new é'".into(), "untracked: new é"),
+        ("echo mine >> .envrc".into(), "untracked: .envrc"),
+        (format!("git update-index --assume-unchanged {el}; echo >> {el}"), "hidden from"),
+        ("git worktree lock --reason 'on a stick' .".into(), "locked: on a stick"),
+        (format!("git checkout -q --detach; {COMMIT}"), "detached HEAD"),
+        (format!("git checkout -q --detach; {COMMIT}; rm -r \"$PWD\""), "detached HEAD"),
+        (format!("{COMMIT}; git rebase --exec false HEAD^ || true"), "a rebase is under way"),
+        (
+            format!(
+                "{COMMIT}; git tag t; git reset -q --hard @^; git merge --no-commit --no-ff -s ours t"
+            ),
+            "a merge is under way",
+        ),
+    ] {
+        let tree = world.bare_worktree("a");
+        world.sh(&tree, &work);
+        world.nsbx(&["dev-down", "a", "--delete-branch"]).exits(3).says(reason).says("--force");
+        world.nsbx(&["dev-down", "a", "--delete-branch", "--force"]).ok().says(reason);
+        assert!(!tree.exists() && world.branches() == "main", "{work}");
+    }
+}
+
+#[test]
+fn a_refusal_comes_before_the_sandbox_is_touched() {
+    let (world, _live) = DevWorld::with_live();
+    world.nsbx(&["dev", "a"]).ok();
+    let (tree, pid) = (world.worktree("a"), world.pid("a"));
+    world.sh(&tree, "echo '*.log' > .gitignore; echo 1 > notes.log");
+    world.nsbx(&["dev-down", "a"]).exits(3).says("ignored: notes.log");
+    assert_eq!(world.pid("a"), pid);
+
+    world.sh(&tree, "git add -A; git commit -qm ignore");
+    world.nsbx_in(&tree, &["dev-down", "a"]).ok().says("notes.log").never_says(".nsbx-env");
+    assert!(!tree.exists() && !world.sandbox_dir("a").exists());
+    assert_eq!(world.branches(), "dev/a main");
+}
+
+#[test]
+fn an_unmerged_branch_is_kept_until_it_is_merged_or_forced() {
+    let world = DevWorld::new();
+    for name in ["a", "b"] {
+        world.sh(&world.bare_worktree(name), &format!("git commit -q --allow-empty -m {name}"));
+        world.nsbx(&["dev-down", name, "--delete-branch"]).ok().says("not merged");
+    }
+    assert_eq!(world.branches(), "dev/a dev/b main");
+    world.sh(&world.repo, "git merge -q dev/a");
+    world.nsbx(&["dev-down", "a", "--delete-branch"]).ok();
+    world.nsbx(&["dev-down", "b", "--delete-branch", "--force"]).ok().says("git branch dev/b ");
+    assert_eq!(world.branches(), "main");
+}
+
+#[test]
+fn a_submodule_goes_only_if_its_commits_are_pushed() {
+    let world = DevWorld::new();
+    nsbx_tests::standin().el_repo(world.dir().join("library"));
+    let git = "git -c protocol.file.allow=always -c user.name=a -c user.email=a@example.invalid";
+    world.sh(&world.repo, &format!("{git} submodule -q add ../library lib; git commit -qm lib"));
+    let tree = world.bare_worktree("a");
+    world.sh(&tree, &format!("{git} submodule -q update --init; echo 1 > lib/new"));
+    world.nsbx(&["dev-down", "a"]).exits(3).says("changed: lib");
+
+    let lib = tree.join("lib");
+    world.sh(&lib, &format!("git checkout -qb side; git add new; {git} commit -qm new"));
+    world.sh(&tree, "git commit -qam bump");
+    world.nsbx(&["dev-down", "a"]).exits(3).says("were not pushed");
+    world.sh(&lib, "git push -q origin side");
+    world.nsbx(&["dev-down", "a"]).ok();
+    assert!(!tree.exists());
+}
+
+#[test]
+fn a_worktree_or_repository_that_was_deleted_by_hand_is_no_obstacle() {
+    let world = DevWorld::new();
+    fs::remove_dir_all(world.bare_worktree("a")).unwrap();
+    world.nsbx(&["dev-down", "a", "--delete-branch"]).ok();
+    assert_eq!(world.sh(&world.repo, "git worktree list").lines().count(), 1);
+
+    let orphan = world.bare_worktree("b");
+    fs::remove_dir_all(&world.repo).unwrap();
+    world.nsbx(&["dev-down", "b", "--force"]).ok().says("so it is kept");
+    assert!(orphan.join("engram").exists());
+}
+
+#[test]
+fn a_record_from_a_later_release_is_refused() {
+    let world = DevWorld::new();
+    let tree = world.bare_worktree("a");
+    fs::write(world.root().join(".nsbx-dev/a.json"), r#"{"format": 2}"#).unwrap();
+    world.nsbx(&["dev-down", "a"]).exits(1).says("upgrade nsbx");
+    assert!(tree.exists());
+}

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::record::Record;
-use crate::{Client, Counts, Item, Profile, Result};
+use crate::{Client, Counts, Item, Profile, Result, wait};
 
 /// A measured value, or why there is none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,16 +76,11 @@ impl Baseline {
     pub fn take(client: &Client, profile: &Profile) -> Self {
         let checks = &profile.spec().checks;
         let counts = client.counts().into();
-        let mut probes: Vec<Probe> = checks
-            .probes
-            .iter()
-            .map(|q| Probe { query: q.clone(), readings: Vec::new() })
+        let round = || checks.probes.iter().map(|query| client.search(query).into()).collect();
+        let (first, second): (Vec<_>, Vec<_>) = wait::both(round, round);
+        let probes = (checks.probes.iter().zip(first.into_iter().zip(second)))
+            .map(|(query, readings)| Probe { query: query.clone(), readings: <[_; 2]>::from(readings).into() })
             .collect();
-        for _round in 0..2 {
-            for probe in &mut probes {
-                probe.readings.push(client.search(&probe.query).into());
-            }
-        }
         let keystone = |id: &String| Keystone { id: id.clone(), item: client.fetch(id).into() };
         Self { counts, probes, keystones: checks.keystones.iter().map(keystone).collect() }
     }

@@ -92,7 +92,7 @@ impl Client {
         Self::new(profile, "127.0.0.1", port, Some(key))
     }
 
-    /// Sets the longest time for one request and its reply, which is 30 seconds at first.
+    /// Sets the longest wait for each stage of a request, which is 30 seconds at first.
     #[must_use]
     pub fn with_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
         Self { timeout: timeout.into(), ..self }
@@ -194,7 +194,13 @@ impl Client {
         &self,
         request: http::Result<http::Request<impl ureq::AsSendBody>>,
     ) -> Result<http::Response<ureq::Body>, ureq::Error> {
-        self.agent.run(self.agent.configure_request(request?).timeout_global(self.timeout).build())
+        // One global limit would cost a thread for each request, to watch the name lookup.
+        let limited = (self.agent.configure_request(request?).timeout_connect(self.timeout))
+            .timeout_send_request(self.timeout)
+            .timeout_send_body(self.timeout)
+            .timeout_recv_response(self.timeout)
+            .timeout_recv_body(self.timeout);
+        self.agent.run(limited.build())
     }
 
     fn judge(&self, status: u16, body: Vec<u8>) -> Reply {

@@ -148,7 +148,8 @@ fn port_layer(denied: &BTreeSet<u16>) -> Result<RulesetCreated, Failure> {
     // Some kernels deny renames between folders in any layer that does not allow them.
     let mut layer = (strict().handle_access(tcp)?.handle_access(AccessFs::Refer)?.create()?)
         .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
-    for port in (0..=u16::MAX).filter(|port| !denied.contains(port)) {
+    // The kernel sorts ports in network byte order, and is far quicker given them in that order.
+    for port in (0..=u16::MAX).map(u16::from_be).filter(|port| !denied.contains(port)) {
         (&mut layer).add_rule(NetPort::new(port, tcp))?;
     }
     layers.insert(denied.clone(), layer.try_clone()?);

@@ -79,7 +79,10 @@ impl Baseline {
         let round = || checks.probes.iter().map(|query| client.search(query).into()).collect();
         let (first, second): (Vec<_>, Vec<_>) = wait::both(round, round);
         let probes = (checks.probes.iter().zip(first.into_iter().zip(second)))
-            .map(|(query, readings)| Probe { query: query.clone(), readings: <[_; 2]>::from(readings).into() })
+            .map(|(query, readings)| Probe {
+                query: query.clone(),
+                readings: <[_; 2]>::from(readings).into(),
+            })
             .collect();
         let keystone = |id: &String| Keystone { id: id.clone(), item: client.fetch(id).into() };
         Self { counts, probes, keystones: checks.keystones.iter().map(keystone).collect() }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_snapshot::{Hasher, Inventory, Progress};
 
 use crate::launcher::Launcher;
 use crate::redirect::Address;
@@ -30,9 +31,18 @@ pub(crate) struct Copied {
     pub(crate) expected: Result<Expected, String>,
     /// What links in the store led to outside it.
     pub(crate) outside: Vec<Utf8PathBuf>,
+    hasher: Option<Hasher>,
 }
 
 impl Copied {
+    /// The digests of the copy, which is at `dest`.
+    pub(crate) fn inventory(&self, dest: &Utf8Path, progress: &dyn Progress) -> Result<Inventory> {
+        Ok(match &self.hasher {
+            Some(hasher) => hasher.inventory(progress)?,
+            None => Inventory::of(dest, progress)?,
+        })
+    }
+
     /// Whether a daemon that booted on the copy with these counts has all of the data.
     pub(crate) fn is_whole(&self, counts: Option<&Counts>) -> bool {
         let Ok(expected) = &self.expected else { return true };
@@ -51,10 +61,10 @@ impl Launcher {
     pub(crate) fn copy(&self, store: &Store, dest: &Utf8Path) -> Result<Copied> {
         let reporter = self.nsbx.reporter();
         let before = store.counts();
-        let (method, outside) = match &store.client {
+        let (method, outside, hasher) = match &store.client {
             Ok(client) if before.is_ok() && !self.profile.spec().store.backup.is_empty() => {
                 self.run_backup(store, client, dest)?;
-                (CloneMethod::Backup, Vec::new())
+                (CloneMethod::Backup, Vec::new(), None)
             }
             _ => {
                 let rules = self.profile.copy_rules()?;
@@ -63,14 +73,15 @@ impl Launcher {
                     reporter.note(&format!("left out {}: it holds no data", path.display()));
                 }
                 let outside = capture.outside_targets().iter().cloned();
-                (capture.method().into(), outside.filter_map(|p| p.try_into().ok()).collect())
+                let outside = outside.filter_map(|path| path.try_into().ok()).collect();
+                (capture.method().into(), outside, Some(capture.hasher()))
             }
         };
         let expected = before.map(|before| {
             let after = store.counts().unwrap_or_else(|_| before.clone());
             Expected { least: before.lowest(&after), most: before.highest(&after) }
         });
-        Ok(Copied { method, expected, outside })
+        Ok(Copied { method, expected, outside, hasher })
     }
 
     fn run_backup(&self, store: &Store, client: &Client, dest: &Utf8Path) -> Result<()> {

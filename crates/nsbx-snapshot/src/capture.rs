@@ -11,6 +11,7 @@ use camino::Utf8Path;
 use crate::copier::Method;
 use crate::cut::{self, Culprit};
 use crate::error::Error;
+use crate::hasher::Hasher;
 use crate::mirror::Mirror;
 use crate::progress::{Meter, Progress};
 use crate::rules::Rules;
@@ -110,6 +111,11 @@ impl Capture {
     /// The resolved files and folders outside the source that were copied in place of links.
     pub fn outside_targets(&self) -> &[PathBuf] {
         &self.mirror.layout.outside_targets
+    }
+
+    /// The quickest way to hash the copy as it is now. It is small, and can outlive this value.
+    pub fn hasher(&self) -> Hasher {
+        Hasher::of(&self.mirror)
     }
 
     /// Brings the copy up to date, with the guarantee of [`capture`], writing only what changed.

@@ -56,7 +56,16 @@ pub struct Change {
 impl Inventory {
     /// Hashes the files of a folder that nobody is writing, several at a time.
     pub fn of(dir: &Utf8Path, progress: &dyn Progress) -> Result<Self, Error> {
-        let (dir, meter) = (dir.as_std_path(), Meter::new(progress));
+        Self::read_by(dir.as_std_path(), progress, hash_file)
+    }
+
+    /// `hash` gives the digest and length of a regular file.
+    pub(crate) fn read_by(
+        dir: &Path,
+        progress: &dyn Progress,
+        hash: impl Fn(&Path, &Meter) -> Result<(Digest, u64), Error> + Sync,
+    ) -> Result<Self, Error> {
+        let meter = Meter::new(progress);
         let mut entries = walk(dir, &meter)?;
         entries.retain(|(_, s)| matches!(s.kind(), FileType::RegularFile | FileType::Symlink));
         entries.sort_by_key(|(_, status)| Reverse(status.size));
@@ -64,7 +73,12 @@ impl Inventory {
         meter.plan(files.map(|(_, status)| status.size).sum());
         let digests = Mutex::new(BTreeMap::new());
         parallel::for_each(entries, |(relative, status)| {
-            let digest = FileDigest::of(&dir.join(&relative), &status, &meter)?;
+            let path = dir.join(&relative);
+            let (sha256, size) = match status.kind() {
+                FileType::Symlink => (link_digest(&path)?, 0),
+                _ => hash(&path, &meter)?,
+            };
+            let digest = FileDigest { sha256, size };
             digests
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)
@@ -123,15 +137,8 @@ impl Inventory {
     }
 }
 
-impl FileDigest {
-    fn of(path: &Path, status: &Status, meter: &Meter) -> Result<Self, Error> {
-        let (sha256, size) = if status.kind() == FileType::Symlink {
-            (Digest::of_bytes(fs::read_link(path).during("read", path)?.as_os_str().as_bytes()), 0)
-        } else {
-            hash_file(path, meter)?
-        };
-        Ok(Self { sha256, size })
-    }
+fn link_digest(link: &Path) -> Result<Digest, Error> {
+    Ok(Digest::of_bytes(fs::read_link(link).during("read", link)?.as_os_str().as_bytes()))
 }
 
 /// A digest of the names, sizes, inodes, mtimes and ctimes under `dir`, reading no content.

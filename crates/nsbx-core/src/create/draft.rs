@@ -33,10 +33,11 @@ pub(super) struct Draft<'a> {
 }
 
 /// A copy that is known to be whole, with the daemon that proved it.
-pub(super) struct Populated<T> {
+pub(super) struct Populated<T, U> {
     pub(super) copied: Copied,
     pub(super) booted: Booted,
     pub(super) meanwhile: T,
+    pub(super) examined: U,
 }
 
 impl<'a> Draft<'a> {
@@ -80,14 +81,16 @@ impl<'a> Draft<'a> {
     }
 
     /// Copies `store` to `saved`, and boots `binary` on a copy of that, until the daemon comes up
-    /// with the source's counts. `meanwhile` runs beside each boot, and may read `saved`.
-    pub(super) fn populate<T: Send>(
+    /// with the source's counts. `examine` then asks that daemon what it likes. `meanwhile` runs
+    /// beside both, and may read `saved`.
+    pub(super) fn populate<T: Send, U>(
         &mut self,
         store: &Store,
         saved: &Utf8Path,
         binary: &Utf8Path,
-        meanwhile: impl Fn() -> Result<T> + Sync,
-    ) -> Result<Populated<T>> {
+        meanwhile: impl Fn(&Copied) -> Result<T> + Sync,
+        examine: impl Fn(&Booted) -> Result<U>,
+    ) -> Result<Populated<T, U>> {
         let nsbx = self.launcher.nsbx.clone();
         let settle = Duration::from_secs(self.launcher.profile.spec().store.settle_secs.into());
         let deadline = Instant::now() + settle.min(nsbx.settings().boot_timeout);
@@ -98,15 +101,23 @@ impl<'a> Draft<'a> {
             let mut copied = self.launcher.copy(store, saved)?;
             self.launcher.protect(std::mem::take(&mut copied.outside));
             nsbx.reporter().step("starting the daemon on the copy")?;
-            let (aside, booted) =
-                wait::both(&meanwhile, || self.boot_on(saved, &store.dir, binary));
-            let failure = match booted {
-                Ok(booted) if copied.is_whole(booted.counts.as_ref().ok()) => {
-                    return Ok(Populated { copied, booted, meanwhile: aside? });
+            let boot_and_examine = || -> Result<_> {
+                let booted = self.boot_on(saved, &store.dir, binary)?;
+                if !copied.is_whole(booted.counts.as_ref().ok()) {
+                    return Err(short(store, &copied, &booted));
                 }
-                Ok(booted) => short(store, &copied, &booted),
-                Err(error) if error.kind() == ErrorKind::Boot => error,
-                Err(error) => return Err(error),
+                Ok((examine(&booted)?, booted))
+            };
+            let failure = match wait::both(|| meanwhile(&copied), boot_and_examine) {
+                (aside, Ok((examined, booted))) => {
+                    return Ok(Populated { copied, booted, meanwhile: aside?, examined });
+                }
+                (_, Err(error))
+                    if matches!(error.kind(), ErrorKind::Boot | ErrorKind::Snapshot) =>
+                {
+                    error
+                }
+                (_, Err(error)) => return Err(error),
             };
             // A store that has not changed would only give the same copy again.
             let stamp = nsbx_snapshot::stamp(&store.dir).ok();

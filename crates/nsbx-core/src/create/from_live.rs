@@ -1,7 +1,7 @@
 //! A sandbox from a snapshot of live.
 
 use jiff::Timestamp;
-use nsbx_snapshot::{Digest, Inventory};
+use nsbx_snapshot::Digest;
 
 use super::draft::{self, Draft, Populated};
 use crate::baseline::Baseline;
@@ -51,14 +51,21 @@ pub(super) fn create(
         Ok((stock_sha256, placed))
     };
     let snapshot_at = Timestamp::now();
-    let (binaries, snapshot) = wait::both(prepare_binaries, || -> Result<_> {
-        let populated =
-            draft.populate(&store, &origin, first, || Ok(Inventory::of(&origin, reporter)?))?;
+    let take_baseline = |stock: &Booted| {
         reporter.step("recording the baseline")?;
-        Ok((Baseline::take(&populated.booted.client, profile), populated))
+        Ok(Baseline::take(&stock.client, profile))
+    };
+    let (binaries, snapshot) = wait::both(prepare_binaries, || {
+        draft.populate(
+            &store,
+            &origin,
+            first,
+            |copy| copy.inventory(&origin, reporter),
+            take_baseline,
+        )
     });
     let (stock_sha256, placed) = binaries?;
-    let (baseline, Populated { copied, mut booted, meanwhile: files }) = snapshot?;
+    let Populated { copied, mut booted, meanwhile: files, examined: baseline } = snapshot?;
     warn_of_doubts(&launcher, &copied, &booted, &baseline);
 
     if options.runtime.is_some() {

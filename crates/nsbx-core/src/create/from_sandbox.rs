@@ -36,7 +36,7 @@ pub(super) fn create(
         Ok(())
     };
     let (inherited, populated) =
-        wait::both(inherit, || draft.populate(&store, &saved, &binary, || Ok(())));
+        wait::both(inherit, || draft.populate(&store, &saved, &binary, |_| Ok(()), |_| Ok(())));
     let mut booted = inherited.and(populated)?.booted;
     launcher.point_config(&saved, Some(&store.dir), &layout.slot())?;
     let counts = booted.counts.as_ref().ok().cloned();

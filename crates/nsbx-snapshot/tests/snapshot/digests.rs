@@ -123,3 +123,18 @@ fn patterns_match_names_at_any_depth_and_paths_from_the_top() {
         assert!(matches!(error, Error::BadPattern { pattern, .. } if pattern == bad));
     }
 }
+
+#[test]
+fn a_captures_hasher_describes_the_copy_whatever_becomes_of_the_source() {
+    let scratch = Scratch::new();
+    // Large and settled, so that on a filesystem with reflinks the originals are read.
+    for name in ["kept", "rewritten", "removed"] {
+        scratch.write(name, name.repeat(MIB));
+    }
+    let expected = inventory(&scratch);
+    stamp(&scratch.source).unwrap();
+    let hasher = scratch.capture().hasher();
+    scratch.write("rewritten", "REWRITTEN".repeat(MIB));
+    fs::remove_file(scratch.source.join("removed")).unwrap();
+    assert_eq!(hasher.inventory(&()).unwrap(), expected);
+}

@@ -11,12 +11,16 @@
 mod daemon;
 pub mod etcd;
 mod outcome;
+mod paused;
 pub mod processes;
+mod production;
 mod programs;
 pub mod soak;
 mod world;
 
 pub use daemon::RealDaemon;
 pub use outcome::{Outcome, Run};
+pub use paused::Paused;
+pub use production::{APPROVE, Production};
 pub use programs::{built, on_path, repository, standin};
 pub use world::World;

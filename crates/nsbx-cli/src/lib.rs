@@ -13,6 +13,7 @@ mod args;
 mod commands;
 mod console;
 mod context;
+mod cutover;
 mod exit;
 mod progress;
 mod text;

@@ -1,8 +1,8 @@
 //! `nsbx`, with an observer that can strike at a chosen step. The product has no such hook.
 //!
 //! `NSBX_TEST_FAULT=cancel@3` cancels at the third step, as Ctrl-C would. `kill@3` sends SIGKILL to
-//! the whole process group there. Either one prints `fault at: STEP` first, so a test knows when it
-//! has run out of steps.
+//! the whole process group there, and `pause@3` sends it SIGSTOP. Each prints `fault at: STEP`
+//! first, so a test knows when it has run out of steps. A cutover's watcher is spared.
 
 #![allow(clippy::print_stderr, reason = "it tells the test where it struck")]
 
@@ -15,7 +15,8 @@ use rustix::process::{Signal, kill_current_process_group};
 
 struct Saboteur {
     inner: Arc<dyn Observer>,
-    kills: bool,
+    /// With none, it cancels.
+    signal: Option<Signal>,
     strikes_at: usize,
     steps: AtomicUsize,
 }
@@ -26,22 +27,29 @@ impl Observer for Saboteur {
         let Event::Step(step) = event else { return };
         if self.steps.fetch_add(1, Ordering::SeqCst) + 1 == self.strikes_at {
             eprintln!("fault at: {step}");
-            if self.kills {
-                let _ = kill_current_process_group(Signal::KILL);
+            if let Some(signal) = self.signal {
+                let _ = kill_current_process_group(signal);
             }
         }
     }
 
     fn cancelled(&self) -> bool {
-        self.inner.cancelled() || self.steps.load(Ordering::SeqCst) >= self.strikes_at
+        self.inner.cancelled()
+            || (self.signal.is_none() && self.steps.load(Ordering::SeqCst) >= self.strikes_at)
     }
 }
 
 fn main() -> ExitCode {
-    let fault = std::env::var("NSBX_TEST_FAULT").unwrap_or_default();
+    let is_watcher = std::env::args_os().any(|word| word == "watch-cutover");
+    let fault = std::env::var("NSBX_TEST_FAULT").ok().filter(|_| !is_watcher).unwrap_or_default();
     nsbx_cli::main_observed(|inner| match fault.split_once('@').map(|(how, n)| (how, n.parse())) {
         Some((how, Ok(strikes_at))) => {
-            Arc::new(Saboteur { inner, kills: how == "kill", strikes_at, steps: 0.into() })
+            let signal = match how {
+                "kill" => Some(Signal::KILL),
+                "pause" => Some(Signal::STOP),
+                _ => None,
+            };
+            Arc::new(Saboteur { inner, signal, strikes_at, steps: 0.into() })
         }
         _ => inner,
     })

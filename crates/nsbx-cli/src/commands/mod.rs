@@ -13,12 +13,15 @@ mod env;
 mod gc;
 mod list;
 mod logs;
+mod promote;
 mod reset;
+mod rollback;
 mod run;
 mod runs;
 mod status;
 mod up;
 mod validate;
+mod watch_cutover;
 
 use clap::Subcommand;
 use nsbx_core::Result;
@@ -36,6 +39,8 @@ pub(crate) enum Command {
     Dev(dev::Dev),
     DevDown(dev_down::DevDown),
     DevEnv(dev_env::DevEnv),
+    Promote(promote::Promote),
+    Rollback(rollback::Rollback),
     List(list::List),
     Status(status::Status),
     Logs(logs::Logs),
@@ -47,10 +52,15 @@ pub(crate) enum Command {
     Down(down::Down),
     Destroy(destroy::Destroy),
     Gc(gc::Gc),
+    #[command(hide = true)]
+    WatchCutover(watch_cutover::WatchCutover),
 }
 
 impl Command {
     pub(crate) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        if !matches!(self, Self::Promote(_) | Self::Rollback(_) | Self::WatchCutover(_)) {
+            crate::cutover::warn_if_unfinished(context);
+        }
         match self {
             Self::Up(command) => command.run(context),
             Self::Create(command) => command.run(context),
@@ -60,6 +70,9 @@ impl Command {
             Self::Dev(command) => command.run(context),
             Self::DevDown(command) => command.run(context),
             Self::DevEnv(command) => command.run(context),
+            Self::Promote(command) => command.run(context),
+            Self::Rollback(command) => command.run(context),
+            Self::WatchCutover(command) => command.run(context),
             Self::List(command) => command.run(context),
             Self::Status(command) => command.run(context),
             Self::Logs(command) => command.run(context),

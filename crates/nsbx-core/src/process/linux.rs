@@ -32,6 +32,10 @@ pub(super) fn vitals(pid: u32) -> Option<Vitals> {
     Some(Vitals { session: field(6)?.parse().ok()?, started: field(22)?.parse().ok()? })
 }
 
+pub(super) fn executable(pid: u32) -> Option<std::path::PathBuf> {
+    fs::read_link(format!("/proc/{pid}/exe")).ok()
+}
+
 pub(super) fn has_var(pid: u32, assignment: &str) -> bool {
     fs::read(format!("/proc/{pid}/environ"))
         .is_ok_and(|vars| vars.split(|byte| *byte == 0).any(|var| var == assignment.as_bytes()))

@@ -48,6 +48,15 @@ pub(super) fn vitals(pid: u32) -> Option<Vitals> {
     })
 }
 
+pub(super) fn executable(pid: u32) -> Option<std::path::PathBuf> {
+    let mut path = [0_u8; libc::PROC_PIDPATHINFO_MAXSIZE as usize];
+    let (pid, size) = (pid.try_into().ok()?, path.len() as u32);
+    // SAFETY: the kernel writes at most `size` bytes to `path`.
+    let length = unsafe { libc::proc_pidpath(pid, path.as_mut_ptr().cast(), size) };
+    let path = str::from_utf8(path.get(..length.try_into().ok()?)?).ok()?;
+    (!path.is_empty()).then(|| path.into())
+}
+
 pub(super) fn has_var(pid: u32, assignment: &str) -> bool {
     let pid = sysinfo::Pid::from_u32(pid);
     let mut system = System::new();

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpgid, kill_process};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::platform::boot_id;
@@ -49,9 +49,19 @@ impl Process {
         Self::find(self.pid) == Some(self)
     }
 
-    /// The processes of its session, if it leads one, and otherwise itself.
-    pub fn with_session(self) -> Vec<Self> {
-        scan(|process, vitals| process == self || vitals.session == self.pid)
+    /// The file that it runs, if we may know.
+    pub fn executable(self) -> Option<std::path::PathBuf> {
+        platform::executable(self.pid)
+    }
+
+    /// Itself, and the processes of any session or process group that it leads.
+    pub fn with_followers(self) -> Vec<Self> {
+        let group = |pid: u32| getpgid(Some(Pid::from_raw(pid.try_into().ok()?)?)).ok();
+        scan(|process, vitals| {
+            process == self
+                || vitals.session == self.pid
+                || group(process.pid).is_some_and(|id| id.as_raw_pid().unsigned_abs() == self.pid)
+        })
     }
 
     pub(crate) fn signal(self, signal: Signal) -> Result<()> {

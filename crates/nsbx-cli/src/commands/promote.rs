@@ -1,0 +1,41 @@
+use clap::Args;
+use nsbx_core::Result;
+use nsbx_promote::{PromoteOptions, plan_promote};
+
+use crate::args::Named;
+use crate::context::Context;
+use crate::cutover::Consent;
+use crate::exit::Exit;
+
+/// Cut live over to a sandbox's validated binary; a dry run unless approved
+///
+/// Live is backed up, stopped, started on the new binary and verified. If any step fails, or nsbx
+/// dies, the old version is put back.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx promote trial                                    Print the plan, and change nothing
+  nsbx promote trial --i-approve-prod-cutover           Ship the binary
+  nsbx promote trial --data --i-approve-prod-cutover    Ship the sandbox's data too")]
+pub(crate) struct Promote {
+    #[command(flatten)]
+    sandbox: Named,
+    /// Replace live's store with the sandbox's; live keeps its own config and key
+    #[arg(long)]
+    data: bool,
+    /// With --data, go on even if live has changed since the snapshot
+    #[arg(long, requires = "data")]
+    discard_live_writes: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Promote {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let mut options = PromoteOptions::default();
+        options.data = self.data;
+        options.discard_live_writes = self.discard_live_writes;
+        let sandbox = context.nsbx.open(&self.sandbox.name)?;
+        self.consent.carry_out(plan_promote(&sandbox, &options)?, context)
+    }
+}

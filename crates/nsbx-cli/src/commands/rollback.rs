@@ -1,0 +1,36 @@
+use camino::Utf8PathBuf;
+use clap::Args;
+use nsbx_core::Result;
+use nsbx_promote::{RollbackOptions, plan_rollback};
+
+use crate::context::Context;
+use crate::cutover::Consent;
+use crate::exit::Exit;
+
+/// Undo a promote, finished or not; a dry run unless approved
+///
+/// Live goes back to the earlier binary by the steps of a promote, and keeps today's data.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx rollback                                    Print the plan, and change nothing
+  nsbx rollback --i-approve-prod-cutover           Go back to the binary before the last promote
+  nsbx rollback --data --i-approve-prod-cutover    And to the store as it was then")]
+pub(crate) struct Rollback {
+    /// A backup folder, by name or path [default: that of the promote now in service]
+    backup: Option<Utf8PathBuf>,
+    /// Replace today's store with the backup's; today's is kept aside
+    #[arg(long)]
+    data: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Rollback {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let mut options = RollbackOptions::default();
+        options.backup = self.backup;
+        options.data = self.data;
+        self.consent.carry_out(plan_rollback(&context.nsbx, &options)?, context)
+    }
+}

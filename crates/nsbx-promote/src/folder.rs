@@ -1,0 +1,63 @@
+//! The files in one cutover's backup folder.
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Folder<'a>(pub(crate) &'a Utf8Path);
+
+impl<'a> Folder<'a> {
+    /// Such as `promote-trial-20260101T120000Z`.
+    pub(crate) fn id(self) -> &'a str {
+        self.0.file_name().unwrap_or_default()
+    }
+
+    /// The journal, which ends as the audit record.
+    pub(crate) fn record(self) -> Utf8PathBuf {
+        self.0.join("record.json")
+    }
+
+    /// Live's job and key, which stay out of the record.
+    pub(crate) fn secrets(self) -> Utf8PathBuf {
+        self.0.join("secrets.json")
+    }
+
+    pub(crate) fn profile(self) -> Utf8PathBuf {
+        self.0.join("profile.toml")
+    }
+
+    pub(crate) fn script(self) -> Utf8PathBuf {
+        self.0.join("rollback.txt")
+    }
+
+    /// The plist or drop-in as it was. There is none if the file did not exist.
+    pub(crate) fn old_definition(self, definition: &Utf8Path) -> Utf8PathBuf {
+        self.0.join(definition.file_name().unwrap_or("definition"))
+    }
+
+    pub(crate) fn new_definition(self) -> Utf8PathBuf {
+        self.0.join("definition.new")
+    }
+
+    /// The store as the old version left it when it stopped.
+    pub(crate) fn store(self) -> Utf8PathBuf {
+        self.0.join("store")
+    }
+
+    /// The store while the old version still ran, in case its own stop damages it.
+    pub(crate) fn store_before_stop(self) -> Utf8PathBuf {
+        self.0.join("store-before-stop")
+    }
+
+    /// The store as a failed new version left it, before the old one could touch it.
+    pub(crate) fn store_after_failure(self) -> Utf8PathBuf {
+        self.0.join("store-after-failure")
+    }
+
+    pub(crate) fn watcher(self) -> Utf8PathBuf {
+        self.0.join("watcher.json")
+    }
+
+    pub(crate) fn watcher_log(self) -> Utf8PathBuf {
+        self.0.join("watcher.log")
+    }
+}

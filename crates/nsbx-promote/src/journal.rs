@@ -1,0 +1,126 @@
+//! `record.json`: how far a cutover has got, and in the end its audit record.
+
+use camino::Utf8Path;
+use jiff::Timestamp;
+use nsbx_core::internal::{Group, Process, Record};
+use nsbx_core::{Error, ErrorKind, Result, Settings};
+use serde::{Deserialize, Serialize};
+
+use crate::folder::Folder;
+use crate::reading::Reading;
+use crate::swap::Swap;
+use crate::{Cutover, Outcome, Report};
+
+/// What may have happened. Each phase is durable before the first thing that it allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Phase {
+    /// Only new files.
+    Preparing,
+    /// The definition may have changed.
+    Switching,
+    /// Live may be down, and the backup half way through its last refresh.
+    Stopping,
+    /// The backup is final. The data may be swapped, and the new version may have run.
+    Starting,
+    /// The new version booted with the right data, so any later growth is real.
+    Watching,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Journal {
+    pub(crate) user: String,
+    pub(crate) started_at: Timestamp,
+    pub(crate) plan: Cutover,
+    pub(crate) phase: Phase,
+    /// The nsbx process that is at work on it.
+    pub(crate) driver: Group,
+    /// Live's process before the cutover, if it had one.
+    pub(crate) original: Option<Group>,
+    /// What the old version last answered, if it answered.
+    pub(crate) before: Option<Reading>,
+    /// What the new version is held to.
+    pub(crate) expected: Option<Reading>,
+    /// The new data going in.
+    pub(crate) replacement: Option<Swap>,
+    /// The backup going in, after damage.
+    pub(crate) repair: Option<Swap>,
+    pub(crate) down_since: Option<Timestamp>,
+    pub(crate) downtime_ms: u64,
+    pub(crate) cause: Option<String>,
+    pub(crate) report: Option<Report>,
+}
+
+impl Record for Journal {
+    const FORMAT: u32 = 1;
+}
+
+impl Journal {
+    pub(crate) fn begin(plan: Cutover, settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            user: settings.user().to_owned(),
+            started_at: Timestamp::now(),
+            plan,
+            phase: Phase::Preparing,
+            driver: this_process()?,
+            original: None,
+            before: None,
+            expected: None,
+            replacement: None,
+            repair: None,
+            down_since: None,
+            downtime_ms: 0,
+            cause: None,
+            report: None,
+        })
+    }
+
+    pub(crate) fn load(folder: &Utf8Path) -> Result<Self> {
+        let mut journal =
+            Self::read(&Folder(folder).record()).map_err(|error| match error.kind() {
+                ErrorKind::NewerFormat => error,
+                _ => error.with_hint(format!("{} goes back by hand", Folder(folder).script())),
+            })?;
+        // The folder may have been moved since.
+        folder.clone_into(&mut journal.plan.backup);
+        Ok(journal)
+    }
+
+    pub(crate) fn folder(&self) -> Folder<'_> {
+        Folder(&self.plan.backup)
+    }
+
+    pub(crate) fn save(&self) -> Result<()> {
+        self.write(&self.folder().record())
+    }
+
+    pub(crate) fn enter(&mut self, phase: Phase) -> Result<()> {
+        self.phase = phase;
+        self.save()
+    }
+
+    pub(crate) fn outcome(&self) -> Option<Outcome> {
+        self.report.as_ref().map(|report| report.outcome)
+    }
+
+    pub(crate) fn went_down(&mut self) {
+        self.down_since.get_or_insert_with(Timestamp::now);
+    }
+
+    pub(crate) fn came_up(&mut self) {
+        if let Some(since) = self.down_since.take() {
+            let millis = Timestamp::now().duration_since(since).as_millis();
+            self.downtime_ms += u64::try_from(millis).unwrap_or(0);
+        }
+    }
+}
+
+/// A process in a form that is not mistaken for another after a restart of the machine.
+pub(crate) fn identity(process: Process) -> Group {
+    Group::new(process, String::new())
+}
+
+pub(crate) fn this_process() -> Result<Group> {
+    let found = Process::find(std::process::id()).map(identity);
+    found.ok_or_else(|| Error::new(ErrorKind::Io, "the system does not list this process"))
+}

@@ -1,0 +1,53 @@
+//! Cuts live over to a sandbox's binary, with a way back. This is the only nsbx crate that changes
+//! live.
+//!
+//! [`plan_promote`] and [`plan_rollback`] apply the gates and change nothing. Only the [`Plan`]
+//! that they return can be executed, and only with an [`Approval`].
+//!
+//! ```no_run
+//! use nsbx_core::{Nsbx, Settings};
+//! use nsbx_promote::{Approval, PromoteOptions, Watcher, plan_promote};
+//!
+//! let sandbox = Nsbx::new(Settings::from_env()?).open("trial")?;
+//! let plan = plan_promote(&sandbox, &PromoteOptions::default())?;
+//! for step in &plan.cutover().steps {
+//!     println!("{}", step.title);
+//! }
+//! let watcher = Watcher::nsbx("/usr/local/bin/nsbx");
+//! let report = plan.execute(Approval::of_prod_cutover(), &watcher)?;
+//! println!("{:?}", report.outcome);
+//! # Ok::<(), nsbx_core::Error>(())
+//! ```
+//!
+//! A journal is durable before each step that changes live. If a step fails the cutover is undone,
+//! and if this process dies the [`Watcher`] undoes it.
+
+mod backups;
+mod definition;
+mod folder;
+mod forward;
+mod install;
+mod journal;
+mod learnt;
+mod plan;
+mod preflight;
+mod promote;
+mod reading;
+mod report;
+mod rollback;
+mod script;
+mod service;
+mod session;
+mod steps;
+mod swap;
+mod undo;
+mod verify;
+mod watcher;
+
+pub use crate::backups::{Unfinished, unfinished};
+pub use crate::plan::{Approval, Binary, Cutover, Evidence, Kind, Plan};
+pub use crate::promote::{PromoteOptions, plan_promote};
+pub use crate::report::{Outcome, Report};
+pub use crate::rollback::{RollbackOptions, plan_rollback};
+pub use crate::steps::Step;
+pub use crate::watcher::{Watcher, watch};

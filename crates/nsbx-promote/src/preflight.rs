@@ -1,0 +1,139 @@
+//! What must be true of live and its disks before any cutover. Nothing here writes.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+
+use camino::Utf8Path;
+use nsbx_core::internal::{IoContext, Live, files, given, paths};
+use nsbx_core::{Error, ErrorKind, Profile, Result, Settings};
+use rustix::fs::Access;
+
+use crate::Cutover;
+use crate::service::{Pointer, Service};
+
+/// Two backups, and a copy of what a failed version leaves.
+const COPIES_IN_BACKUP: u64 = 3;
+/// For the binary, the journal and growth.
+const SPARE_BYTES: u64 = 64 << 20;
+
+pub(crate) fn refusal(message: impl Into<String>, hint: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Refused, message).with_hint(hint)
+}
+
+/// Live as it is now, if its job says all that a cutover depends on.
+pub(crate) fn discover(profile: &Profile, settings: &Settings) -> Result<Live> {
+    let spec = &profile.spec().live;
+    let live = Live::discover(profile, settings).map_err(as_refusal)?;
+    if !live.serves_data_dir {
+        return Err(refusal(
+            format!("live's job does not serve {}", live.data_dir),
+            format!("unset {}", spec.override_vars.data_dir),
+        ));
+    }
+    Ok(live)
+}
+
+/// For what stops a plan without being a gate of its own.
+pub(crate) fn as_refusal(error: Error) -> Error {
+    let hint = error.hint().unwrap_or("`nsbx doctor` checks live's definition");
+    refusal(error.describe(), hint).with_output(error.output().unwrap_or_default())
+}
+
+/// Returns cautions for the plan.
+pub(crate) fn check(
+    plan: &Cutover,
+    live: &Live,
+    profile: &Profile,
+    service: &dyn Service,
+    settings: &Settings,
+) -> Result<Vec<String>> {
+    let spec = &profile.spec().live;
+    if given(&spec.binary).is_some() || spec.env.contains_key(&spec.binary_var) {
+        return Err(refusal(
+            "the profile fixes live's binary, so nsbx would not see that a cutover had changed it",
+            "remove `live.binary`, and let the job's program or `live.binary_var` name the binary",
+        ));
+    }
+    let mut cautions = service.preflight(Pointer::of(live, profile), &plan.to.path)?;
+    require_placed_safely(plan, settings)?;
+    require_space(plan)?;
+    if let Some(obstacle) = obstacle_to_swap(&plan.data_dir)? {
+        if plan.data_from.is_some() {
+            let hint = "leave out --data, or keep the store in a folder below that one";
+            return Err(refusal(format!("cannot swap live's store: {obstacle}"), hint));
+        }
+        cautions.push(format!("a damaged store will have to be restored by hand: {obstacle}"));
+    }
+    Ok(cautions)
+}
+
+fn require_placed_safely(plan: &Cutover, settings: &Settings) -> Result<()> {
+    let mut written = vec![&plan.backup, &plan.definition];
+    if !plan.to.path.exists() {
+        written.push(&plan.to.path);
+    }
+    for path in written {
+        if let Some(outer) =
+            [&plan.data_dir, &settings.root].into_iter().find(|dir| paths::is_within(path, dir))
+        {
+            return Err(refusal(
+                format!("{path} would be inside {outer}, and would not outlive it"),
+                "move `live.backups`, `live.install_dir` or live's definition out of that folder",
+            ));
+        }
+        let resolved = paths::resolve(path);
+        let dir = nearest_existing(files::parent(&resolved));
+        if !is_writable(dir) {
+            let hint = "run this as live's owner, outside any fenced shell";
+            return Err(refusal(format!("cannot write in {dir}"), hint));
+        }
+    }
+    Ok(())
+}
+
+/// Counts every copy in full, though a reflink would take less.
+fn require_space(plan: &Cutover) -> Result<()> {
+    let data_dir = paths::resolve(&plan.data_dir);
+    let store = nsbx_snapshot::disk_use(&data_dir)?;
+    let incoming = plan.data_from.as_deref().map(nsbx_snapshot::disk_use).transpose()?;
+    let wants = [
+        (nearest_existing(&plan.backup), store * COPIES_IN_BACKUP),
+        (files::parent(&data_dir), store + incoming.unwrap_or(0)),
+    ];
+    let mut by_device = BTreeMap::new();
+    for (dir, bytes) in wants {
+        let needed = by_device.entry(device(dir)?).or_insert(SPARE_BYTES);
+        *needed += bytes;
+        let free = nsbx_snapshot::free_space(dir)?;
+        if free < *needed {
+            let (free, needed) = (free >> 20, *needed >> 20);
+            return Err(refusal(
+                format!("{dir} has {free} MiB free, and the backup and way back need {needed}"),
+                "free some space, or move `live.backups` to a larger disk",
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn obstacle_to_swap(data_dir: &Utf8Path) -> Result<Option<String>> {
+    let dir = paths::resolve(data_dir);
+    let parent = files::parent(&dir);
+    Ok(if device(&dir)? != device(parent)? {
+        Some(format!("{dir} is a mount point"))
+    } else {
+        (!is_writable(parent)).then(|| format!("cannot write in {parent}"))
+    })
+}
+
+fn nearest_existing(path: &Utf8Path) -> &Utf8Path {
+    path.ancestors().find(|dir| dir.exists()).unwrap_or(path)
+}
+
+fn is_writable(dir: &Utf8Path) -> bool {
+    dir.is_dir() && rustix::fs::access(dir.as_std_path(), Access::WRITE_OK).is_ok()
+}
+
+fn device(path: &Utf8Path) -> Result<u64> {
+    Ok(path.metadata().at("inspect", path)?.dev())
+}

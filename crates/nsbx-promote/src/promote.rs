@@ -1,0 +1,168 @@
+//! The gates that a sandbox must pass to be promoted.
+
+use nsbx_core::internal::{Live, paths};
+use nsbx_core::{Digest, Result, Sandbox};
+use nsbx_rails::{Standing, Validation};
+
+use crate::backups::Backups;
+use crate::definition::{self, Edit};
+use crate::plan::{Source, Work};
+use crate::preflight::{self, as_refusal, refusal};
+use crate::service::{self, Pointer};
+use crate::{Binary, Cutover, Evidence, Kind, Plan, install, learnt, steps, verify};
+
+/// What a promote ships besides the binary.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PromoteOptions {
+    /// Replace live's store with the sandbox's.
+    pub data: bool,
+    /// With `data`, go on even if live has changed since the snapshot.
+    pub discard_live_writes: bool,
+}
+
+/// Plans putting the sandbox's binary in service, and changes nothing.
+///
+/// Fails as [`Refused`](nsbx_core::ErrorKind::Refused) unless there is a fresh PASS, live is still
+/// the one that the sandbox was made from, and live could be stopped and started again.
+pub fn plan_promote(sandbox: &Sandbox, options: &PromoteOptions) -> Result<Plan> {
+    let (nsbx, profile) = (sandbox.nsbx(), sandbox.profile());
+    let settings = nsbx.settings();
+    require_same_profile(sandbox)?;
+    let live = preflight::discover(profile, settings)?;
+    let service = service::of(&live, profile, settings, None)?;
+    let backups = Backups(&live.backups);
+    backups.require_finished()?;
+
+    let pass = require_pass(sandbox)?;
+    let data_sha256 = options.data.then(|| require_validated_data(sandbox, &pass)).transpose()?;
+    let from = require_same_live(sandbox, &live)?;
+    let to = install::place_for(pass.binary_sha256, profile, settings);
+    if to.path.symlink_metadata().is_ok() && !to.is_in_place() {
+        return Err(refusal(format!("{} holds another binary", to.path), "move that file away"));
+    }
+    let mut cutover = Cutover {
+        kind: Kind::Promote,
+        name: sandbox.name().clone(),
+        job: live.job.label.clone().unwrap_or_default(),
+        data_dir: live.data_dir.clone(),
+        definition: service.definition()?,
+        backup: backups.fresh_folder("promote", sandbox.name()),
+        from,
+        to,
+        data_from: options.data.then(|| sandbox.data_dir()),
+        undoes: None,
+        evidence: Some(evidence(sandbox, pass, data_sha256)),
+        cautions: Vec::new(),
+        steps: Vec::new(),
+    };
+    cutover.cautions = preflight::check(&cutover, &live, profile, &*service, settings)?;
+    cutover.cautions.extend(drift(sandbox, &live));
+
+    let (_, now) = verify::running(&*service, &live, profile).map_err(as_refusal)?;
+    let guards_writes = options.data && !options.discard_live_writes;
+    if options.data {
+        match learnt::require_same_files(sandbox, &live.data_dir, &now.counts) {
+            Err(error) if !guards_writes && error.kind().is_refusal() => {
+                cutover.cautions.push(error.to_string());
+            }
+            checked => checked?,
+        }
+    }
+    let pointer = Pointer::of(&live, profile);
+    let edit = Edit {
+        before: definition::read(&cutover.definition)?,
+        after: Some(service.pointed_at(pointer, &cutover.to.path)?),
+    };
+    cutover.steps =
+        steps::of_cutover(&cutover, pointer, &service.commands(), guards_writes, settings);
+    let source = Source::Sandbox { sandbox: Box::new(sandbox.clone()), data_sha256 };
+    let work = Work { profile: profile.clone(), live, edit, source };
+    Ok(Plan { nsbx: nsbx.clone(), cutover, work: Some(work) })
+}
+
+fn require_same_profile(sandbox: &Sandbox) -> Result<()> {
+    let (nsbx, name) = (sandbox.nsbx(), sandbox.name());
+    match &nsbx.settings().profile {
+        Some(chosen) if nsbx.profile()?.digest() != sandbox.profile().digest() => Err(refusal(
+            format!("{name} was validated under another profile than {chosen}"),
+            format!(
+                "apply it with `nsbx up {name} --profile …` and validate again, or leave it out"
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// The PASS on record, if it is fresh and of the binary as hashed now.
+pub(crate) fn require_pass(sandbox: &Sandbox) -> Result<Validation> {
+    let name = sandbox.name();
+    let stale = |standing: Standing| {
+        let message = format!("{name} has no fresh PASS: {}", standing.explain());
+        refusal(message, format!("run `nsbx validate {name}`"))
+    };
+    let pass = match nsbx_rails::standing(sandbox)? {
+        Standing::Fresh => Validation::of(sandbox)?.ok_or_else(|| stale(Standing::Unvalidated))?,
+        other => return Err(stale(other)),
+    };
+    if Digest::of_file(&sandbox.binary_path())? != pass.binary_sha256 {
+        return Err(stale(Standing::OtherBinary));
+    }
+    Ok(pass)
+}
+
+fn require_validated_data(sandbox: &Sandbox, pass: &Validation) -> Result<Digest> {
+    let (name, present) = (sandbox.name(), nsbx_rails::data_digest(sandbox)?);
+    if pass.data_sha256 != Some(present) {
+        return Err(refusal(
+            format!("the data of {name} has changed since it was validated"),
+            format!(
+                "run `nsbx validate {name}`; if it changes by itself, `nsbx down {name}` first"
+            ),
+        ));
+    }
+    Ok(present)
+}
+
+/// Live's binary, if live is the daemon that gave the sandbox its baseline.
+fn require_same_live(sandbox: &Sandbox, live: &Live) -> Result<Binary> {
+    const START_AGAIN: &str = "make a new sandbox from live, and validate that";
+    let (name, then) = (sandbox.name(), sandbox.live());
+    let place = |live: &Live| (live.job.label.clone(), paths::resolve(&live.data_dir));
+    if place(&then) != place(live) || !then.serves_data_dir {
+        let describe = |live: &Live| {
+            format!("{} in {}", live.job.label.as_deref().unwrap_or("a daemon"), live.data_dir)
+        };
+        let message =
+            format!("{name} was made from {}, and live is {}", describe(&then), describe(live));
+        return Err(refusal(message, START_AGAIN));
+    }
+    let (binary, stock) =
+        (Binary::at(&live.binary).map_err(as_refusal)?, sandbox.manifest().stock_sha256);
+    if binary.sha256 != stock {
+        let (now, then) = (binary.sha256.short(), stock.short());
+        let message = format!("live's binary is now {now}, and the baseline came from {then}");
+        return Err(refusal(message, START_AGAIN));
+    }
+    Ok(binary)
+}
+
+/// The sandbox ran with live's settings as they were at the snapshot.
+fn drift(sandbox: &Sandbox, live: &Live) -> Option<String> {
+    let (then, now) = (sandbox.live().job, &live.job);
+    let binary_var = &sandbox.profile().spec().live.binary_var;
+    let differs = |name: &String| name != binary_var && then.env.get(name) != now.env.get(name);
+    (then.args != now.args || then.env.keys().chain(now.env.keys()).any(differs))
+        .then(|| "live's variables or arguments are not those that the sandbox ran with".into())
+}
+
+fn evidence(sandbox: &Sandbox, pass: Validation, data_sha256: Option<Digest>) -> Evidence {
+    let skipped = sandbox.profile().spec().checks.skip.iter().filter(|(_, why)| !why.is_empty());
+    Evidence {
+        validated_at: pass.finished_at,
+        load_secs: pass.load_secs,
+        accepted: pass.accepted,
+        skipped: skipped.map(|(rail, why)| format!("{rail} ({why})")).collect(),
+        data_sha256,
+    }
+}

@@ -1,0 +1,114 @@
+//! What live holds at one moment, and whether a later moment does it justice.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use nsbx_core::{Client, Counts, Digest, Error, ErrorKind, Profile, Result};
+use serde::{Deserialize, Serialize};
+
+/// Below this, a handful of real writes could double a count.
+const SMALLEST_MERGE: u64 = 100;
+
+/// Clients catch up after an outage, so writes may come this much faster than before it.
+const BURST: f64 = 4.0;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    pub(crate) at: Timestamp,
+    pub(crate) counts: Counts,
+    /// The keystones that are there, each as a digest of its stable fields.
+    pub(crate) keystones: BTreeMap<String, Digest>,
+    /// How fast the profile's `remerge_count` was growing.
+    pub(crate) growth_per_sec: f64,
+}
+
+impl Reading {
+    pub(crate) fn take(client: &Client, profile: &Profile) -> Result<Self> {
+        let mut keystones = BTreeMap::new();
+        for id in &profile.spec().checks.keystones {
+            if let Some(item) = client.fetch(id)? {
+                let text = serde_json::Value::from_iter(item).to_string();
+                keystones.insert(id.clone(), Digest::of_bytes(text.as_bytes()));
+            }
+        }
+        Ok(Self { counts: client.counts()?, at: Timestamp::now(), keystones, growth_per_sec: 0.0 })
+    }
+
+    pub(crate) fn note_growth_since(&mut self, earlier: &Self, count: &str) {
+        if let (Some(now), Some(then)) = (self.counts.get(count), earlier.counts.get(count)) {
+            let seconds = self.at.duration_since(earlier.at).as_secs_f64().max(f64::EPSILON);
+            self.growth_per_sec = now.saturating_sub(then) as f64 / seconds;
+        }
+    }
+
+    /// Fails if a count has fallen or a keystone has changed. Growth is no fault.
+    pub(crate) fn require_holds(&self, expected: &Self) -> Result<()> {
+        if !self.counts.reaches(&expected.counts) {
+            return Err(damage(format!("live has only {}", self.counts.since(&expected.counts))));
+        }
+        expected.keystones.iter().try_for_each(|(id, then)| match self.keystones.get(id) {
+            Some(now) if now == then => Ok(()),
+            Some(_) => Err(damage(format!("the keystone {id} has changed"))),
+            None => Err(damage(format!("the keystone {id} is gone"))),
+        })
+    }
+
+    /// Fails if `count` has doubled across a boot, or crossed `threshold`, and the writes that
+    /// were coming in cannot account for it.
+    pub(crate) fn require_unmerged(
+        &self,
+        expected: &Self,
+        count: &str,
+        threshold: Option<u64>,
+    ) -> Result<()> {
+        let (Some(now), Some(then)) = (self.counts.get(count), expected.counts.get(count)) else {
+            return Ok(());
+        };
+        let growth = now.saturating_sub(then);
+        let is_suspect = growth >= then.max(SMALLEST_MERGE)
+            || threshold.is_some_and(|threshold| then < threshold && threshold <= now);
+        let seconds = self.at.duration_since(expected.at).as_secs_f64();
+        if is_suspect && growth as f64 > expected.growth_per_sec * seconds * BURST {
+            return Err(damage(format!(
+                "live booted with {now} {count} where it had {then}: the store was merged into itself"
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn damage(message: String) -> Error {
+    Error::new(ErrorKind::Damaged, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edges(count: u64, second: i64) -> Reading {
+        Reading {
+            at: Timestamp::from_second(second).unwrap(),
+            counts: Counts::from_iter([("edges".to_owned(), count)]),
+            keystones: BTreeMap::new(),
+            growth_per_sec: 0.0,
+        }
+    }
+
+    #[test]
+    fn doubling_is_a_merge_unless_writes_account_for_it() {
+        let is_merged = |before: &Reading, now, threshold| {
+            edges(now, 12).require_unmerged(before, "edges", threshold).is_err()
+        };
+        let mut before = edges(1000, 10);
+        assert!(is_merged(&before, 2000, None));
+        assert!(!is_merged(&before, 1999, None));
+        assert!(is_merged(&before, 1500, Some(1500)));
+        assert!(!is_merged(&before, 1001, Some(900)));
+        assert!(!is_merged(&edges(3, 10), 9, None));
+
+        before.note_growth_since(&edges(990, 9), "edges");
+        assert!(is_merged(&before, 2020, None));
+        before.note_growth_since(&edges(500, 9), "edges");
+        assert!(!is_merged(&before, 2020, None));
+    }
+}

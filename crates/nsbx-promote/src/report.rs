@@ -1,0 +1,49 @@
+//! How a cutover ended.
+
+use camino::Utf8PathBuf;
+use jiff::Timestamp;
+use nsbx_core::Counts;
+use serde::{Deserialize, Serialize};
+
+/// How a cutover ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Live serves the new version.
+    Done,
+    /// It was undone before live had stopped.
+    Abandoned,
+    /// It was undone, and live serves the old version again.
+    RolledBack,
+    /// It could not be undone: live needs a person.
+    Stuck,
+}
+
+/// The end of a cutover, as it stands in the audit record.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// How it ended.
+    pub outcome: Outcome,
+    /// When.
+    pub finished_at: Timestamp,
+    /// Who ended it: a user, or the watcher.
+    pub finished_by: String,
+    /// Why it was undone.
+    pub cause: Option<String>,
+    /// Why the undo failed.
+    pub undo_failure: Option<String>,
+    /// What a person should do now, if it is [`Outcome::Stuck`].
+    pub instructions: Vec<String>,
+    /// The total time from each request to stop until the next answer.
+    pub downtime_ms: u64,
+    /// Live's counts just before the stop.
+    pub counts_before: Option<Counts>,
+    /// Its counts when last asked.
+    pub counts_after: Option<Counts>,
+    /// Whether the undo put the earlier store back.
+    pub data_restored: bool,
+    /// Stores that were taken out of service. None is ever deleted.
+    pub displaced: Vec<Utf8PathBuf>,
+}

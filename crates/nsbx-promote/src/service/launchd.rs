@@ -1,0 +1,196 @@
+//! launchd: `bootout`, `print` until the job is gone, `bootstrap`.
+
+use std::os::unix::fs::MetadataExt;
+use std::thread;
+use std::time::Duration;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_core::Result;
+use nsbx_core::internal::{IoContext, Job};
+use plist::Value;
+
+use super::tool::Tool;
+use super::{Commands, JobState, Pointer, Service, plist_edit};
+use crate::preflight::refusal;
+
+const NOT_LOADED: i32 = 3;
+/// Stands for many faults, among them a job that launchd has not quite finished removing.
+const BOOTSTRAP_FAILED: i32 = 5;
+const IN_PROGRESS: i32 = 36;
+const ALREADY_IN_PROGRESS: i32 = 37;
+const NO_SUCH_SERVICE: i32 = 113;
+
+const BOOTSTRAP_ATTEMPTS: u32 = 10;
+/// Each pause is longer by this much.
+const BOOTSTRAP_PAUSE: Duration = Duration::from_millis(50);
+const WRITABLE_BY_OTHERS: u32 = 0o022;
+
+/// A job's label. `bootout` with an empty one would remove the user's whole domain.
+struct Label(String);
+
+impl Label {
+    fn new(text: &str) -> Option<Self> {
+        let is_odd = |c: char| c == '/' || c.is_whitespace() || c.is_control();
+        (!text.is_empty() && !text.contains(is_odd)).then(|| Self(text.to_owned()))
+    }
+}
+
+pub(super) struct Launchd {
+    label: Label,
+    uid: u32,
+    plist: Utf8PathBuf,
+    launchctl: Tool,
+}
+
+impl Launchd {
+    pub(super) fn new(job: &Job, launchctl: Tool) -> Result<Self> {
+        let (label, plist) = (job.label.as_deref().and_then(Label::new).zip(job.files.first()))
+            .ok_or_else(|| {
+                refusal("live's plist has no usable `Label`", "give it one with no slash or space")
+            })?;
+        let uid = rustix::process::getuid().as_raw();
+        Ok(Self { label, uid, plist: plist.clone(), launchctl })
+    }
+
+    fn domain(&self) -> String {
+        format!("gui/{}", self.uid)
+    }
+
+    fn target(&self) -> String {
+        format!("{}/{}", self.domain(), self.label.0)
+    }
+
+    /// `launchctl enable` and `disable` override the plist's own `Disabled`.
+    fn require_enabled(&self, keys: &plist::Dictionary) -> Result<()> {
+        let listing = self.launchctl.run(&["print-disabled", &self.domain()])?.require_success()?;
+        let entry = format!("\"{}\" => ", self.label.0);
+        let is_disabled = match listing.output.lines().find_map(|l| l.trim().strip_prefix(&entry)) {
+            Some(state) => matches!(state, "disabled" | "true"),
+            None => is_true(keys, "Disabled"),
+        };
+        if is_disabled {
+            return Err(refusal(
+                format!("{} is disabled, so launchd would not load it again", self.label.0),
+                format!("run `{}`", self.launchctl.line(&["enable", &self.target()])),
+            ));
+        }
+        Ok(())
+    }
+
+    fn require_loadable(&self, keys: &plist::Dictionary) -> Result<()> {
+        let plist = &self.plist;
+        let file = plist.metadata().at("inspect", plist)?;
+        if ![0, self.uid].contains(&file.uid()) || file.mode() & WRITABLE_BY_OTHERS != 0 {
+            return Err(refusal(
+                format!("launchd would not load {plist} again, because of its owner or mode"),
+                "make it yours, and writable by nobody else (`chmod go-w`)",
+            ));
+        }
+        let conditions = keys.get("KeepAlive").and_then(Value::as_dictionary);
+        let starts = is_true(keys, "RunAtLoad")
+            || is_true(keys, "KeepAlive")
+            || conditions.is_some_and(|conditions| conditions.contains_key("SuccessfulExit"));
+        if !starts {
+            return Err(refusal(
+                format!("launchd would load {plist} without starting it"),
+                "set `RunAtLoad` or `KeepAlive` to true in it",
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn is_true(keys: &plist::Dictionary, key: &str) -> bool {
+    keys.get(key).and_then(Value::as_boolean) == Some(true)
+}
+
+impl Service for Launchd {
+    fn preflight(&self, _: Pointer<'_>, _: &Utf8Path) -> Result<Vec<String>> {
+        self.state().map_err(|cause| {
+            refusal(
+                format!("launchd's domain {} is out of reach", self.domain()),
+                "run this as live's user, who must be logged in at the desktop",
+            )
+            .caused_by(cause)
+        })?;
+        let keys = plist_edit::parse(&std::fs::read(&self.plist).at("read", &self.plist)?)?;
+        self.require_enabled(&keys)?;
+        self.require_loadable(&keys)?;
+        Ok(Vec::new())
+    }
+
+    fn definition(&self) -> Result<Utf8PathBuf> {
+        Ok(self.plist.clone())
+    }
+
+    fn pointed_at(&self, pointer: Pointer<'_>, binary: &Utf8Path) -> Result<Vec<u8>> {
+        let bytes = std::fs::read(&self.plist).at("read", &self.plist)?;
+        plist_edit::pointed_at(&bytes, pointer, binary.as_str())
+    }
+
+    /// launchd reads the plist at `bootstrap`.
+    fn reload(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn ask_to_stop(&self) -> Result<()> {
+        let ran = self.launchctl.run(&["bootout", &self.target()])?;
+        match ran.code {
+            Some(0 | NOT_LOADED | IN_PROGRESS | ALREADY_IN_PROGRESS | NO_SUCH_SERVICE) => Ok(()),
+            _ => Err(ran.failure()),
+        }
+    }
+
+    fn ask_to_start(&self) -> Result<()> {
+        let mut attempt = 1;
+        loop {
+            let ran = self.launchctl.run(&["bootstrap", &self.domain(), self.plist.as_str()])?;
+            match ran.code {
+                Some(0) => return Ok(()),
+                Some(BOOTSTRAP_FAILED | ALREADY_IN_PROGRESS) if attempt < BOOTSTRAP_ATTEMPTS => {}
+                _ => return Err(ran.failure()),
+            }
+            thread::sleep(BOOTSTRAP_PAUSE * attempt);
+            attempt += 1;
+        }
+    }
+
+    fn state(&self) -> Result<JobState> {
+        let ran = self.launchctl.run(&["print", &self.target()])?;
+        let pid = ran.output.lines().find_map(|l| l.trim().strip_prefix("pid = ")?.parse().ok());
+        match ran.code {
+            Some(0) => Ok(pid.map_or(JobState::Idle, JobState::Running)),
+            Some(NO_SUCH_SERVICE) => Ok(JobState::Gone),
+            _ => Err(ran.failure()),
+        }
+    }
+
+    fn commands(&self) -> Commands {
+        let (domain, target) = (self.domain(), self.target());
+        let print = self.launchctl.line(&["print", &target]);
+        let bootstrap = self.launchctl.line(&["bootstrap", &domain, self.plist.as_str()]);
+        Commands {
+            stop: vec![
+                format!("{} || true", self.launchctl.line(&["bootout", &target])),
+                format!(
+                    "until {print} >/dev/null 2>&1; [ $? = {NO_SUCH_SERVICE} ]; do sleep 1; done"
+                ),
+            ],
+            reload: Vec::new(),
+            start: vec![bootstrap],
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_that_could_name_a_whole_domain_is_refused() {
+        for text in ["", " ", "/", "../x", "a\nb"] {
+            assert!(Label::new(text).is_none(), "{text:?}");
+        }
+        assert!(Label::new("ai.neuron.engram").is_some());
+    }
+}

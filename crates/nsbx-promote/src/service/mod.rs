@@ -1,0 +1,98 @@
+//! The service managers, behind one interface.
+
+mod launchd;
+mod plist_edit;
+mod systemd;
+mod tool;
+
+use std::io::PipeWriter;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_core::internal::Live;
+use nsbx_core::internal::spec::Manager;
+use nsbx_core::{Profile, Result, Settings};
+
+use crate::preflight::refusal;
+
+/// What the manager says of the job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum JobState {
+    /// It has no process, and the manager will not start one.
+    Gone,
+    /// It has no process now. It may be about to start, or have died.
+    Idle,
+    /// The manager is starting or stopping it, and names no process.
+    Busy,
+    Running(u32),
+}
+
+/// Where the job names its binary.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Pointer<'a> {
+    Variable(&'a str),
+    Program,
+}
+
+impl<'a> Pointer<'a> {
+    pub(crate) fn of(live: &Live, profile: &'a Profile) -> Self {
+        let name = &profile.spec().live.binary_var;
+        match live.job.env.get(name) {
+            Some(value) if !value.is_empty() => Self::Variable(name),
+            _ => Self::Program,
+        }
+    }
+}
+
+/// The manager's commands as a person would type them.
+pub(crate) struct Commands {
+    /// These return only once the job is gone.
+    pub(crate) stop: Vec<String>,
+    pub(crate) reload: Vec<String>,
+    pub(crate) start: Vec<String>,
+}
+
+pub(crate) trait Service {
+    /// Refuses a job that could not be switched, stopped and started again. Returns cautions.
+    fn preflight(&self, pointer: Pointer<'_>, binary: &Utf8Path) -> Result<Vec<String>>;
+
+    /// The one file that a cutover changes.
+    fn definition(&self) -> Result<Utf8PathBuf>;
+
+    /// The content of that file that makes the job run `binary`.
+    fn pointed_at(&self, pointer: Pointer<'_>, binary: &Utf8Path) -> Result<Vec<u8>>;
+
+    /// Has the manager take note of a changed definition, leaving the job as it is.
+    fn reload(&self) -> Result<()>;
+
+    /// Succeeds once the request is accepted, or if the job is gone.
+    fn ask_to_stop(&self) -> Result<()>;
+
+    /// Succeeds once the request is accepted, which proves nothing of the program.
+    fn ask_to_start(&self) -> Result<()>;
+
+    /// An error means unknown, never gone.
+    fn state(&self) -> Result<JobState>;
+
+    fn commands(&self) -> Commands;
+}
+
+/// Every command that changes the job holds `lifeline` open, so that the watcher can wait for one
+/// that outlives us.
+pub(crate) fn of(
+    live: &Live,
+    profile: &Profile,
+    settings: &Settings,
+    lifeline: Option<PipeWriter>,
+) -> Result<Box<dyn Service>> {
+    let tool = |name| tool::Tool::find(name, settings, lifeline);
+    Ok(match live.manager {
+        Manager::Launchd => Box::new(launchd::Launchd::new(&live.job, tool("launchctl")?)?),
+        Manager::Systemd => Box::new(systemd::Systemd::new(profile, settings, tool("systemctl")?)?),
+        Manager::None => {
+            return Err(refusal(
+                "the profile names no service manager, so nsbx cannot stop and start live",
+                "set `live.manager` to \"launchd\" or \"systemd\"",
+            ));
+        }
+    })
+}

@@ -1,0 +1,160 @@
+//! systemd: a drop-in, `stop` and `start`.
+
+use std::os::unix::fs::MetadataExt;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_core::internal::systemd::{Properties, Unit};
+use nsbx_core::{Profile, Result, Settings};
+
+use super::tool::Tool;
+use super::{Commands, JobState, Pointer, Service};
+use crate::preflight::refusal;
+
+/// Drop-ins apply in name order, and the last one wins.
+const DROP_IN: &str = "zz-nsbx.conf";
+const PREFLIGHT_PROPERTIES: &str =
+    "NeedDaemonReload,CanStart,CanStop,TriggeredBy,KillMode,User,RequiredBy,BoundBy,ConsistsOf";
+const SEARCHABLE_BY_OTHERS: u32 = 0o001;
+
+pub(super) struct Systemd {
+    unit: Unit,
+    settings: Settings,
+    systemctl: Tool,
+}
+
+impl Systemd {
+    pub(super) fn new(profile: &Profile, settings: &Settings, systemctl: Tool) -> Result<Self> {
+        let unit = Unit::named_by(&profile.spec().live)?;
+        Ok(Self { unit, settings: settings.clone(), systemctl })
+    }
+
+    fn order(&self, args: &[&str]) -> Result<()> {
+        let args = [&[self.unit.scope_flag(), "--no-ask-password"], args].concat();
+        self.systemctl.run(&args)?.require_success().map(drop)
+    }
+
+    fn line(&self, args: &[&str]) -> String {
+        self.systemctl.line(&[&[self.unit.scope_flag()], args].concat())
+    }
+
+    fn require_controllable(&self, shown: &Properties) -> Result<()> {
+        let (problem, hint) = if shown.get("NeedDaemonReload") == "yes" {
+            let reload = self.line(&["daemon-reload"]);
+            ("has edits that are not loaded".into(), format!("run `{reload}`, and validate again"))
+        } else if shown.get("CanStart") == "no" || shown.get("CanStop") == "no" {
+            ("cannot be stopped and started".into(), "remove its `RefuseManual…=` lines".into())
+        } else if shown.get("KillMode") == "none" {
+            ("may go on running once stopped".into(), "remove its `KillMode=none`".into())
+        } else if let Some(trigger) = shown.get("TriggeredBy").split_whitespace().next() {
+            let problem = format!("could be started by {trigger} while its store is being copied");
+            (problem, "nsbx cannot promote a unit that a socket, timer or path starts".to_owned())
+        } else {
+            return Ok(());
+        };
+        Err(refusal(format!("{} {problem}", self.unit.name()), hint))
+    }
+
+    fn require_runnable(&self, shown: &Properties, binary: &Utf8Path) -> Result<()> {
+        let user = shown.get("User");
+        let is_closed = |dir: &&Utf8Path| {
+            dir.metadata().is_ok_and(|dir| dir.uid() == 0 && dir.mode() & SEARCHABLE_BY_OTHERS == 0)
+        };
+        match binary.ancestors().skip(1).find(is_closed) {
+            Some(dir) if !matches!(user, "" | "root" | "0") => Err(refusal(
+                format!("{} runs as {user}, who cannot enter {dir}", self.unit.name()),
+                "set `live.install_dir` in the profile to a folder that all may read",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Service for Systemd {
+    fn preflight(&self, pointer: Pointer<'_>, binary: &Utf8Path) -> Result<Vec<String>> {
+        let shown = self.unit.show(PREFLIGHT_PROPERTIES, &self.settings)?;
+        self.require_controllable(&shown)?;
+        self.require_runnable(&shown, binary)?;
+        if let Pointer::Variable(name) = pointer
+            && self.unit.is_set_by_file(name, &self.settings)?
+        {
+            return Err(refusal(
+                format!("an `EnvironmentFile=` sets {name}, and would win over a drop-in"),
+                format!("move {name} to an `Environment=` line of {}", self.unit.name()),
+            ));
+        }
+        let dependents = ["RequiredBy", "BoundBy", "ConsistsOf"].map(|key| shown.get(key));
+        let caution = |unit| format!("{unit} stops with live, and nsbx does not start it again");
+        Ok(dependents.iter().flat_map(|units| units.split_whitespace()).map(caution).collect())
+    }
+
+    fn definition(&self) -> Result<Utf8PathBuf> {
+        Ok(self.unit.drop_in_dir(&self.settings)?.join(DROP_IN))
+    }
+
+    fn pointed_at(&self, pointer: Pointer<'_>, binary: &Utf8Path) -> Result<Vec<u8>> {
+        let setting = match pointer {
+            Pointer::Variable(name) => {
+                format!("Environment={}", quote(&format!("{name}={binary}")))
+            }
+            Pointer::Program => {
+                if binary.as_str().contains(|c: char| "\"'\\".contains(c) || c.is_control()) {
+                    return Err(refusal(
+                        format!(
+                            "systemd runs no program with a quote or backslash in it: {binary}"
+                        ),
+                        "set `live.install_dir` in the profile to a plainer path",
+                    ));
+                }
+                let line = self.unit.exec_line(&self.settings)?;
+                let program = quote(&format!("{}{binary}", line.prefixes()));
+                format!("ExecStart=\nExecStart={program} {}", line.after_program())
+            }
+        };
+        let header =
+            "# Written by `nsbx promote`, which replaces this file. Put other settings elsewhere.";
+        Ok(format!("{header}\n[Service]\n{}\n", setting.trim_end()).into_bytes())
+    }
+
+    fn reload(&self) -> Result<()> {
+        self.order(&["daemon-reload"])
+    }
+
+    fn ask_to_stop(&self) -> Result<()> {
+        self.order(&["stop", "--no-block", self.unit.name()])
+    }
+
+    fn ask_to_start(&self) -> Result<()> {
+        // A crash loop uses up the start limit. This fails for a unit that has been unloaded,
+        // which has no limit to reset.
+        let _ = self.order(&["reset-failed", self.unit.name()]);
+        self.order(&["start", "--no-block", self.unit.name()])
+    }
+
+    fn state(&self) -> Result<JobState> {
+        let shown = self.unit.show("ActiveState,SubState,MainPID,Job", &self.settings)?;
+        let pid = shown.get("MainPID").parse().ok().filter(|pid| *pid != 0);
+        Ok(match (pid, shown.get("ActiveState")) {
+            (Some(pid), _) => JobState::Running(pid),
+            _ if shown.get("SubState") == "auto-restart" => JobState::Idle,
+            (_, "inactive" | "failed") if shown.get("Job").is_empty() => JobState::Gone,
+            _ => JobState::Busy,
+        })
+    }
+
+    fn commands(&self) -> Commands {
+        let name = self.unit.name();
+        let reset = format!("{} 2>/dev/null || true", self.line(&["reset-failed", name]));
+        Commands {
+            stop: vec![self.line(&["stop", name])],
+            reload: vec![self.line(&["daemon-reload"])],
+            start: vec![reset, self.line(&["start", name])],
+        }
+    }
+}
+
+/// One word of a unit file. `$` stays as it is: systemd expands it in a command's arguments, but
+/// neither in its program nor in `Environment=`.
+fn quote(text: &str) -> String {
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    format!("\"{}\"", escaped.replace('%', "%%"))
+}

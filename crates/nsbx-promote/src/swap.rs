@@ -1,0 +1,166 @@
+//! Replacing live's whole store in one step.
+
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::{MetadataExt, lchown};
+use std::path::{Path, PathBuf};
+
+use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_core::internal::{IoContext, Reporter, files, paths};
+use nsbx_core::{Profile, Result};
+use nsbx_snapshot::Patterns;
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use crate::folder::Folder;
+
+/// A folder that is to change places with live's. After a crash, its inode says whether it has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Swap {
+    /// Live's folder, with links resolved, so that a link to it stays as it is.
+    live: Utf8PathBuf,
+    /// Holds the incoming data before the swap, and the outgoing data after it.
+    aside: Utf8PathBuf,
+    incoming: u64,
+}
+
+/// Why a folder is swapped in.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Replacement,
+    Repair,
+}
+
+/// What belongs to live, whatever data it serves: its config, and what the profile excludes.
+pub(crate) fn lives_own(profile: &Profile) -> Result<Patterns> {
+    let store = &profile.spec().store;
+    Ok(Patterns::new(&[&store.exclude[..], &store.config[..]].concat())?)
+}
+
+/// Beside live's folder, since a swap cannot cross filesystems.
+pub(crate) fn aside(data_dir: &Utf8Path, folder: Folder<'_>, purpose: Purpose) -> Utf8PathBuf {
+    let suffix = match purpose {
+        Purpose::Replacement => "swap",
+        Purpose::Repair => "repair",
+    };
+    format!("{}.{}.{suffix}", paths::resolve(data_dir), folder.id()).into()
+}
+
+impl Swap {
+    /// Copies the quiet folder `source` to `aside`, less what is live's own, and syncs it.
+    ///
+    /// The journal must name no swap at `aside`: whatever is there is taken for a leftover copy.
+    pub(crate) fn stage(
+        source: &Utf8Path,
+        data_dir: &Utf8Path,
+        aside: Utf8PathBuf,
+        profile: &Profile,
+        reporter: &Reporter,
+    ) -> Result<Self> {
+        let live = paths::resolve(data_dir);
+        nsbx_snapshot::remove_tree(&aside)?;
+        nsbx_snapshot::clone_tree(source, &aside, reporter)?;
+        remove_matching(&aside, &lives_own(profile)?).at("prepare", &aside)?;
+        let model = live.metadata().at("inspect", &live)?;
+        hand_over(&aside, &model).at("set the owner and mode of", &aside)?;
+        nsbx_snapshot::sync_tree(&aside)?;
+        Ok(Self { incoming: aside.metadata().at("inspect", &aside)?.ino(), live, aside })
+    }
+
+    pub(crate) fn aside(&self) -> &Utf8Path {
+        &self.aside
+    }
+
+    pub(crate) fn is_in(&self) -> bool {
+        self.live.metadata().is_ok_and(|live| live.ino() == self.incoming)
+    }
+
+    /// Puts the incoming data in service, with live's own files. Live must be stopped.
+    pub(crate) fn put_in(&self, profile: &Profile) -> Result<()> {
+        if self.is_in() {
+            return Ok(());
+        }
+        let own = lives_own(profile)?;
+        remove_matching(&self.aside, &own).at("prepare", &self.aside)?;
+        link_matching(&self.live, &self.aside, &own).at("carry live's config to", &self.aside)?;
+        nsbx_snapshot::sync_tree(&self.aside)?;
+        self.exchange()
+    }
+
+    /// Puts the outgoing data back, if it ever left. Live must be stopped.
+    pub(crate) fn take_out(&self) -> Result<()> {
+        if self.is_in() { self.exchange() } else { Ok(()) }
+    }
+
+    fn exchange(&self) -> Result<()> {
+        nsbx_snapshot::exchange(&self.aside, &self.live)?;
+        files::sync_parent(&self.live)
+    }
+
+    /// Moves whatever is out of service to `dest` if it can, and says where it is.
+    pub(crate) fn shelve(&self, dest: Utf8PathBuf) -> Option<Utf8PathBuf> {
+        // Across filesystems the rename fails, and the folder stays where it is.
+        let _ = fs::rename(&self.aside, &dest);
+        [self.aside.clone(), dest].into_iter().find(|path| path.exists())
+    }
+}
+
+/// Everything under `dir` that matches, by relative path, parents first.
+fn matching(dir: &Utf8Path, patterns: &Patterns) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in WalkDir::new(dir).min_depth(1) {
+        let entry = entry?;
+        let relative = entry.path().strip_prefix(dir).ok();
+        found.extend(relative.filter(|path| patterns.matches(path)).map(Path::to_owned));
+    }
+    Ok(found)
+}
+
+fn remove_matching(dir: &Utf8Path, patterns: &Patterns) -> io::Result<()> {
+    matching(dir, patterns)?.iter().rev().try_for_each(|relative| {
+        let path = dir.as_std_path().join(relative);
+        if path.symlink_metadata()?.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) }
+    })
+}
+
+/// Hard links take no time while live is down, and keep every attribute.
+fn link_matching(from: &Utf8Path, to: &Utf8Path, patterns: &Patterns) -> io::Result<()> {
+    let wanted = matching(from, patterns)?;
+    let (from, to) = (from.as_std_path(), to.as_std_path());
+    for relative in wanted {
+        let mut lineage: Vec<_> = relative.ancestors().collect();
+        lineage.reverse();
+        for part in lineage.into_iter().filter(|part| to.join(part).symlink_metadata().is_err()) {
+            let model = from.join(part).symlink_metadata()?;
+            if model.is_dir() {
+                fs::create_dir(to.join(part))?;
+                imitate(&to.join(part), &model)?;
+            } else {
+                fs::hard_link(from.join(part), to.join(part))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Gives `dir` the owner and mode of live's, and live's owner whatever we made in it.
+fn hand_over(dir: &Utf8Path, model: &Metadata) -> io::Result<()> {
+    let us = rustix::process::geteuid().as_raw();
+    if model.uid() != us {
+        for entry in WalkDir::new(dir) {
+            let entry = entry?;
+            if entry.path().symlink_metadata()?.uid() == us {
+                lchown(entry.path(), Some(model.uid()), Some(model.gid()))?;
+            }
+        }
+    }
+    imitate(dir.as_std_path(), model)
+}
+
+fn imitate(dir: &Path, model: &Metadata) -> io::Result<()> {
+    let present = dir.metadata()?;
+    if (present.uid(), present.gid()) != (model.uid(), model.gid()) {
+        lchown(dir, Some(model.uid()), Some(model.gid()))?;
+    }
+    fs::set_permissions(dir, model.permissions())
+}

@@ -1,0 +1,122 @@
+//! The stand-in daemon under the stand-in launchd, with a validated sandbox to promote.
+
+use std::fs;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_core::internal::{Process, files};
+use nsbx_standin::{Launchd, Live, LiveBuilder};
+use serde_json::Value;
+
+use crate::{Outcome, Paused, World, processes, standin};
+
+pub const APPROVE: &str = "--i-approve-prod-cutover";
+
+/// The sandbox is called `next`.
+pub struct Production {
+    // Dropped in this order, so that the job is gone before its folder.
+    pub launchd: Launchd,
+    pub live: Live,
+    pub world: World,
+    /// The plist's bytes at the start.
+    pub plist: Vec<u8>,
+}
+
+impl Production {
+    /// With no sandbox yet.
+    pub fn bare(
+        shape: impl FnOnce(LiveBuilder) -> LiveBuilder,
+        prepare: impl FnOnce(&Live),
+    ) -> Self {
+        let mut world = World::new();
+        world.set("NSBX_WATCH_SECS", "0.1");
+        let (live, launchd) = (shape(world.live()).lay_out(), world.launchd());
+        prepare(&live);
+        launchd.bootstrap(&live);
+        Self { plist: fs::read(live.plist()).unwrap(), launchd, live, world }
+    }
+
+    /// With a candidate that is as good as the stock binary.
+    pub fn sound() -> Self {
+        Self::bare(|live| live, |_| ()).with(&standin().binary_of_edition("next"))
+    }
+
+    /// With a candidate that passes in its sandbox, and has this fault in live.
+    pub fn faulty(fault: &str) -> Self {
+        Self::bare(|live| live, |_| ()).with(&standin().binary_failing_only_live(&[fault]))
+    }
+
+    pub fn with(self, candidate: &Utf8Path) -> Self {
+        self.world.nsbx(&["create", "next", "--binary", candidate.as_str()]).ok();
+        self.validate();
+        self
+    }
+
+    pub fn validate(&self) {
+        self.world.nsbx(&["validate", "next"]).ok();
+    }
+
+    pub fn promote(&self, flags: &[&str]) -> Outcome {
+        self.world.nsbx(&[&["promote", "next", APPROVE], flags].concat())
+    }
+
+    pub fn rollback(&self, flags: &[&str]) -> Outcome {
+        self.world.nsbx(&[&["rollback", APPROVE], flags].concat())
+    }
+
+    /// A promote that is about to begin the step with this title.
+    pub fn promote_paused_at(&self, title: &str, flags: &[&str]) -> Paused {
+        let plan = self.world.json(&[&["promote", "next"], flags].concat());
+        let mut steps = plan["plan"]["steps"].as_array().unwrap().iter();
+        // Opening the journal is announced before the plan's first step.
+        let number = steps.position(|step| step["title"] == title).unwrap() + 2;
+        let args = [&["promote", "next", APPROVE], flags].concat();
+        let paused = Paused::at(&self.world, number, &args).unwrap();
+        assert_eq!(paused.step, title);
+        paused
+    }
+
+    /// The file that live's process runs.
+    #[track_caller]
+    pub fn running(&self) -> Utf8PathBuf {
+        assert!(self.live.is_serving(), "live is down");
+        let process = Process::find(self.launchd.pid().unwrap()).unwrap();
+        process.executable().unwrap().try_into().unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_old_version(&self) {
+        assert_eq!(self.running(), self.live.binary());
+        assert!(fs::read(self.live.plist()).unwrap() == self.plist, "the plist differs");
+    }
+
+    pub fn has(&self, id: &str) -> bool {
+        self.live.get(&format!("/api/nodes/{id}"))["id"] == id
+    }
+
+    pub fn backups(&self) -> Utf8PathBuf {
+        self.world.home().join(".neuron/backups")
+    }
+
+    /// The folder of the cutover that began last, and its record.
+    pub fn last_record(&self) -> (Utf8PathBuf, Value) {
+        let records = files::entries(&self.backups()).unwrap().into_iter().filter_map(|dir| {
+            let record: Value =
+                serde_json::from_slice(&fs::read(dir.join("record.json")).ok()?).unwrap();
+            Some((dir.join("secrets.json").metadata().unwrap().modified().unwrap(), dir, record))
+        });
+        let (_, dir, record) = records.max_by_key(|(made, ..)| *made).expect("there is no record");
+        (dir, record)
+    }
+
+    /// The last cutover's watcher, while it lives.
+    pub fn watcher(&self) -> Option<u32> {
+        let bytes = fs::read(self.last_record().0.join("watcher.json")).ok()?;
+        let ready: Value = serde_json::from_slice(&bytes).unwrap();
+        let process: Process = serde_json::from_value(ready["process"]["leader"].clone()).unwrap();
+        process.is_alive().then_some(process.pid)
+    }
+
+    pub fn wait_for_watcher(&self) {
+        processes::wait_until("the watcher to end", || self.watcher().is_none());
+    }
+}

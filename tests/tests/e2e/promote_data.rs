@@ -1,0 +1,76 @@
+//! `promote --data`.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use nsbx_tests::{Production, standin};
+
+/// Writes a node in the sandbox, validates that, and returns its id.
+pub(crate) fn teach(prod: &Production) -> String {
+    let node = prod.world.api("next", &["/api/nodes", r#"{"content": "from the sandbox"}"#]);
+    prod.validate();
+    node["id"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn the_whole_file_set_is_swapped_and_lives_own_files_stay() {
+    let prod = Production::bare(
+        |live| live,
+        |live| {
+            let real = live.home().join("real store");
+            fs::rename(live.data_dir(), &real).unwrap();
+            fs::set_permissions(&real, Permissions::from_mode(0o750)).unwrap();
+            symlink(&real, live.data_dir()).unwrap();
+            fs::write(real.join("stale.wal"), "old log").unwrap();
+            fs::write(real.join("engram.key"), "at the snapshot").unwrap();
+        },
+    );
+    // The clean stop will now rewrite live's files, though it has learnt nothing new.
+    let logged = prod.live.write("only in the log");
+    let prod = prod.with(&standin().binary_of_edition("next"));
+    let (data, clone) = (prod.live.data_dir(), prod.world.sandbox_dir("next").join("data"));
+    fs::remove_file(clone.join("stale.wal")).unwrap();
+    fs::write(clone.join("sandbox.conf"), "the sandbox's").unwrap();
+    fs::write(data.join("engram.key"), "today's").unwrap();
+    fs::write(data.join("scratch.tmp"), "excluded").unwrap();
+    let taught = teach(&prod);
+
+    prod.promote(&["--data"]).ok().says("store-replaced");
+    assert!(prod.has(&taught) && prod.has(&logged) && data.is_symlink());
+    assert_eq!(data.metadata().unwrap().permissions().mode() & 0o777, 0o750);
+    assert_eq!(fs::read_to_string(data.join("engram.key")).unwrap(), "today's");
+    assert!(data.join("scratch.tmp").exists());
+    assert!(!data.join("stale.wal").exists() && !data.join("sandbox.conf").exists());
+    assert!(prod.last_record().0.join("store-replaced/stale.wal").exists());
+}
+
+#[test]
+fn lives_new_writes_are_discarded_only_on_request() {
+    let prod = Production::sound();
+    let (taught, learnt) = (teach(&prod), prod.live.write("since the snapshot"));
+    prod.promote(&["--data"]).exits(3).says("nodes (+1)").says("--discard-live-writes");
+    prod.promote(&["--data", "--discard-live-writes"]).ok().says("caution");
+    assert!(prod.has(&taught) && !prod.has(&learnt));
+    prod.rollback(&["--data"]).ok();
+    prod.assert_old_version();
+    assert!(!prod.has(&taught) && prod.has(&learnt));
+}
+
+#[test]
+fn a_write_that_comes_just_before_the_stop_is_noticed() {
+    let prod = Production::sound();
+    let paused = prod.promote_paused_at("stopping live", &["--data"]);
+    let late = prod.live.write("at the last moment");
+    paused.resume().exits(5).says("as it stopped");
+    prod.assert_old_version();
+    assert!(prod.has(&late));
+}
+
+#[test]
+fn a_failed_candidate_gives_back_lives_own_store() {
+    let prod = Production::faulty("saves-over-store");
+    let (taught, counts) = (teach(&prod), prod.live.counts());
+    prod.promote(&["--data"]).exits(5).says("store-rejected");
+    prod.assert_old_version();
+    assert!(prod.live.counts() == counts && !prod.has(&taught));
+}

@@ -1,0 +1,80 @@
+//! Going back later: `nsbx rollback`, and `rollback.txt` with no nsbx.
+
+use std::fs::{self, File};
+
+use nsbx_tests::{Production, Run, processes};
+
+use crate::promote_data::teach;
+
+#[test]
+fn a_later_rollback_keeps_todays_data_and_needs_no_sandbox() {
+    let mut prod = Production::sound();
+    prod.rollback(&[]).exits(3).says("no promote on record");
+    prod.promote(&[]).ok();
+    let (promote, today) = (prod.last_record().0, prod.live.write("today"));
+    prod.world.nsbx(&["destroy", "next"]).ok();
+    prod.world.set("NSBX_ROOT", prod.world.dir().join("another root"));
+
+    let pid = prod.launchd.pid();
+    prod.world.nsbx(&["rollback"]).ok().says("Dry run");
+    prod.world.nsbx(&["rollback", "promote-nxt"]).exits(1).says("did you mean");
+    assert_eq!(prod.launchd.pid(), pid);
+    prod.rollback(&[]).ok();
+    prod.assert_old_version();
+    assert!(prod.has(&today));
+    assert_eq!(prod.last_record().1["plan"]["undoes"], promote.as_str());
+    prod.rollback(&[]).exits(3);
+
+    prod.rollback(&[promote.file_name().unwrap(), "--data"]).ok().says("store-replaced");
+    assert!(!prod.has(&today));
+}
+
+#[test]
+fn a_rollback_works_with_live_down_and_keeps_later_edits() {
+    let prod = Production::sound();
+    prod.promote(&[]).ok();
+    prod.launchd.bootout();
+    let mark = |text: String| text.replace("</plist>", "<!-- mine --></plist>");
+    fs::write(prod.live.plist(), mark(fs::read_to_string(prod.live.plist()).unwrap())).unwrap();
+    prod.rollback(&[]).ok();
+    assert_eq!(prod.running(), prod.live.binary());
+    let expected = mark(String::from_utf8(prod.plist.clone()).unwrap());
+    assert_eq!(fs::read_to_string(prod.live.plist()).unwrap(), expected);
+}
+
+#[test]
+fn a_rollback_to_a_binary_that_cannot_read_todays_store_is_undone() {
+    let prod = Production::faulty("new-store-format");
+    prod.promote(&[]).ok();
+    let (promoted, today) = (prod.running(), prod.live.write("in the new format"));
+    prod.rollback(&[]).exits(5).says("live has only");
+    assert!(prod.running() == promoted && prod.has(&today));
+    prod.rollback(&["--data"]).ok();
+    prod.assert_old_version();
+}
+
+fn paste_rollback_txt(prod: &Production) {
+    let script = File::open(prod.last_record().0.join("rollback.txt")).unwrap();
+    prod.world.program("sh").stdin(script).run().ok();
+    processes::wait_until("the old version", || prod.live.is_serving());
+    prod.assert_old_version();
+}
+
+#[test]
+fn rollback_txt_works_when_pasted() {
+    let prod = Production::sound();
+    let taught = teach(&prod);
+    prod.promote(&["--data"]).ok();
+    paste_rollback_txt(&prod);
+    assert!(!prod.has(&taught));
+
+    prod.promote(&[]).ok();
+    let today = prod.live.write("today");
+    paste_rollback_txt(&prod);
+    assert!(prod.has(&today));
+
+    prod.launchd.fail_next(nsbx_standin::Verb::Bootstrap, 2, 125);
+    prod.promote(&[]).exits(6);
+    paste_rollback_txt(&prod);
+    prod.world.nsbx(&["list"]).ok().never_says("unfinished");
+}

@@ -16,6 +16,7 @@ pub mod processes;
 mod production;
 mod programs;
 pub mod soak;
+mod systemd;
 mod world;
 
 pub use daemon::RealDaemon;
@@ -23,4 +24,5 @@ pub use outcome::{Outcome, Run};
 pub use paused::Paused;
 pub use production::{APPROVE, Production};
 pub use programs::{built, on_path, repository, standin};
+pub use systemd::Systemd;
 pub use world::World;

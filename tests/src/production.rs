@@ -1,13 +1,14 @@
-//! The stand-in daemon under the stand-in launchd, with a validated sandbox to promote.
+//! The stand-in daemon under the stand-in launchd, with a sandbox to promote.
 
 use std::fs;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::{Process, files};
+use nsbx_core::internal::{Process, Record, files};
+use nsbx_rails::Validation;
 use nsbx_standin::{Launchd, Live, LiveBuilder};
 use serde_json::Value;
 
-use crate::{Outcome, Paused, World, processes, standin};
+use crate::{Outcome, Paused, World, processes, repository, standin};
 
 pub const APPROVE: &str = "--i-approve-prod-cutover";
 
@@ -47,12 +48,12 @@ impl Production {
 
     pub fn with(self, candidate: &Utf8Path) -> Self {
         self.world.nsbx(&["create", "next", "--binary", candidate.as_str()]).ok();
-        self.validate();
+        self.record_pass();
         self
     }
 
-    pub fn validate(&self) {
-        self.world.nsbx(&["validate", "next"]).ok();
+    pub fn record_pass(&self) {
+        self.world.record_pass("next");
     }
 
     pub fn promote(&self, flags: &[&str]) -> Outcome {
@@ -118,5 +119,20 @@ impl Production {
 
     pub fn wait_for_watcher(&self) {
         processes::wait_until("the watcher to end", || self.watcher().is_none());
+    }
+}
+
+impl World {
+    /// Stores a PASS of the sandbox as it is, without running the rails: they keep the processors
+    /// busy for seconds, and have tests of their own.
+    pub fn record_pass(&self, name: &str) {
+        let sandbox = self.library().open(name).unwrap();
+        let sample = repository().join("crates/nsbx-rails/tests/fixtures/validate-1.json");
+        let mut pass = Validation::read(&sample).unwrap();
+        pass.binary_sha256 = sandbox.binary_sha256().unwrap();
+        pass.profile_sha256 = sandbox.profile().digest();
+        pass.data_sha256 = Some(nsbx_rails::data_digest(&sandbox).unwrap());
+        pass.finished_at = jiff::Timestamp::now();
+        pass.write(&sandbox.layout().verdict()).unwrap();
     }
 }

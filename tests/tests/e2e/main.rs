@@ -22,5 +22,7 @@ mod real_daemons;
 mod run;
 mod snapshot;
 mod supervision;
+#[cfg(target_os = "linux")]
+mod systemd;
 mod validate;
 mod validate_faults;

@@ -29,7 +29,11 @@ pub(super) fn vitals(pid: u32) -> Option<Vitals> {
     if matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1") {
         return None;
     }
-    Some(Vitals { session: field(6)?.parse().ok()?, started: field(22)?.parse().ok()? })
+    Some(Vitals {
+        group: field(5)?.parse().ok()?,
+        session: field(6)?.parse().ok()?,
+        started: field(22)?.parse().ok()?,
+    })
 }
 
 pub(super) fn executable(pid: u32) -> Option<std::path::PathBuf> {

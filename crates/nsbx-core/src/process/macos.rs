@@ -45,6 +45,7 @@ pub(super) fn vitals(pid: u32) -> Option<Vitals> {
     (written == size && info.pbi_status != libc::SZOMB).then(|| Vitals {
         started: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
         session,
+        group: info.pbi_pgid,
     })
 }
 

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, getpgid, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::platform::boot_id;
@@ -28,6 +28,7 @@ const KILL_LIMIT: Duration = Duration::from_secs(30);
 struct Vitals {
     started: u64,
     session: u32,
+    group: u32,
 }
 
 /// One process. A pid is reused, but not with the same start time.
@@ -56,11 +57,8 @@ impl Process {
 
     /// Itself, and the processes of any session or process group that it leads.
     pub fn with_followers(self) -> Vec<Self> {
-        let group = |pid: u32| getpgid(Some(Pid::from_raw(pid.try_into().ok()?)?)).ok();
         scan(|process, vitals| {
-            process == self
-                || vitals.session == self.pid
-                || group(process.pid).is_some_and(|id| id.as_raw_pid().unsigned_abs() == self.pid)
+            process == self || [vitals.session, vitals.group].contains(&self.pid)
         })
     }
 

@@ -1,0 +1,162 @@
+//! Discovery and cutovers under a real systemd.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use camino::Utf8PathBuf;
+use nsbx_core::internal::Live;
+use nsbx_tests::processes::{self, Signal};
+use nsbx_tests::{APPROVE, Outcome, Paused, Systemd, World, etcd, on_path, repository, standin};
+
+const PROMOTE: [&str; 3] = ["promote", "next", APPROVE];
+
+/// Real etcd as a user unit. Fields are dropped in order.
+struct Etcd {
+    systemd: Systemd,
+    world: World,
+    url: String,
+    data: Utf8PathBuf,
+}
+
+impl Etcd {
+    fn start() -> Self {
+        let mut world = World::new();
+        world.set("NSBX_WATCH_SECS", "0.5");
+        let systemd = Systemd::start(&mut world);
+        let (data, port) = (world.dir().join("live/data"), nsbx_standin::free_port());
+        let variables = etcd::env(&data, port).into_iter().map(|(k, v)| format!("{k}=\"{v}\"\n"));
+        let file = world.write("live/etcd.env", variables.collect::<String>());
+        let unit = format!(
+            "[Service]\nEnvironmentFile={file}\nExecStart={} --name \"${{NAME}}\"\n\
+             Environment=NAME=default\nRestart=always\nStandardOutput=null\n",
+            on_path("etcd")
+        );
+        systemd.write("etcd.service", &unit);
+        systemd.systemctl(&["start", "etcd"]).ok();
+        let url = format!("http://127.0.0.1:{port}");
+        etcd::wait_until_ready(&url);
+        etcd::fill(&url, 200);
+        world.use_profile(&format!(
+            "extends = {:?}\n[live]\nscope = 'user'\nbackups = 'backups'\ninstall_dir = '50% ${{off}}'",
+            repository().join("examples/profiles/etcd.toml")
+        ));
+        Self { systemd, world, url, data }
+    }
+
+    /// Runs `cutover` under a write load, and requires every acknowledged write to be there after.
+    fn losing_no_write(&self, cutover: impl FnOnce() -> Outcome) -> Outcome {
+        let (url, is_over) = (&self.url, AtomicBool::new(false));
+        let (outcome, acknowledged) = std::thread::scope(|scope| {
+            let writer = scope.spawn(|| {
+                let keys = (0..).take_while(|_| !is_over.load(Ordering::Relaxed)).map(|n| {
+                    std::thread::sleep(std::time::Duration::from_millis(10));
+                    format!("/load/{n}")
+                });
+                keys.filter(|key| etcd::put(url, key, key)).collect::<Vec<_>>()
+            });
+            let outcome = cutover();
+            is_over.store(true, Ordering::Relaxed);
+            (outcome, writer.join().unwrap())
+        });
+        let lost: Vec<_> =
+            acknowledged.iter().filter(|key| etcd::get(url, key).as_ref() != Some(key)).collect();
+        assert!(!acknowledged.is_empty() && lost.is_empty(), "lost {lost:?}\n{outcome}");
+        outcome
+    }
+
+    fn drop_in(&self) -> Utf8PathBuf {
+        self.systemd.units().join("etcd.service.d/zz-nsbx.conf")
+    }
+}
+
+#[test]
+#[ignore = "needs root, systemd and etcd"]
+fn etcd_is_promoted_and_rolled_back_under_load() {
+    let live = Etcd::start();
+    live.world.nsbx(&["create", "next"]).ok();
+    live.world.nsbx(&["validate", "next"]).ok();
+    live.losing_no_write(|| live.world.nsbx(&PROMOTE)).ok().says("skipped");
+    assert!(live.systemd.running("etcd").starts_with(live.world.dir().join("50% ${off}")));
+    assert!(fs::read_to_string(live.drop_in()).unwrap().ends_with(" --name \"${NAME}\"\n"));
+
+    live.losing_no_write(|| live.world.nsbx(&["rollback", APPROVE])).ok();
+    assert_eq!(live.systemd.running("etcd"), on_path("etcd").canonicalize_utf8().unwrap());
+    assert!(!live.drop_in().exists());
+}
+
+#[test]
+#[ignore = "needs root, systemd and etcd"]
+fn an_etcd_that_keeps_dying_is_rolled_back_under_load() {
+    let mut live = Etcd::start();
+    let script = format!(
+        "#!/bin/sh\n[ \"$ETCD_DATA_DIR\" = '{}' ] && exec timeout --foreground 2 {1} \"$@\"\nexec {1} \"$@\"\n",
+        live.data,
+        on_path("etcd")
+    );
+    let candidate = live.world.write("candidate", script);
+    fs::set_permissions(&candidate, Permissions::from_mode(0o755)).unwrap();
+    live.world.nsbx(&["create", "next", "--binary", candidate.as_str()]).ok();
+    live.world.record_pass("next");
+    live.world.set("NSBX_WATCH_SECS", "3");
+    live.losing_no_write(|| live.world.nsbx(&PROMOTE)).exits(5).says("died");
+    assert_eq!(live.systemd.running("etcd"), on_path("etcd").canonicalize_utf8().unwrap());
+    assert!(!live.drop_in().exists());
+}
+
+#[test]
+#[ignore = "needs root and systemd"]
+fn a_unit_with_a_wrapper_is_discovered_switched_and_recovered() {
+    let mut world = World::new();
+    let systemd = Systemd::start(&mut world);
+    let live = world.live().lay_out();
+    let (wrapper, file) =
+        (live.binary().with_file_name("engram-wrapper"), world.dir().join("vars"));
+    let unit = format!(
+        "[Service]\nExecStart={wrapper}\nRestart=always\nTimeoutStopSec=75\nEnvironmentFile=-{file}\n\
+         Environment=ENGRAM_REAL_BIN={} ENGRAM_DATA_DIR=%h/.neuron/engram ENGRAM_PORT={}\n\
+         Environment=ENGRAM_API_KEY={} \"ODD=a \\\"b\\\" $c\" BOTH=unit\nStandardOutput=null\n",
+        live.binary(),
+        live.port(),
+        live.key()
+    );
+    fs::write(&file, "BOTH=file\n").unwrap();
+    systemd.write("engram.service", &unit);
+    systemd.systemctl(&["start", "engram"]).ok();
+    processes::wait_until("live", || live.is_serving());
+    world.set("NSBX_WATCH_SECS", "0.1");
+    world.extend_profile("[live]\nmanager = 'systemd'\nunit = 'engram'\ninstall_dir = '\"5%\" $x'");
+
+    let job = Live::discover(&world.library().profile().unwrap(), &world.settings()).unwrap().job;
+    assert_eq!((&*job.env["ODD"], &*job.env["BOTH"]), ("a \"b\" $c", "file"));
+    let units = systemd.units();
+    assert_eq!(
+        job.files,
+        [units.join("engram.service"), file.clone(), units.join("engram.service.d")]
+    );
+    assert_eq!(job.stop_grace.unwrap().as_secs(), 75);
+
+    world.nsbx(&["create", "next", "--binary", standin().binary_of_edition("next").as_str()]).ok();
+    world.record_pass("next");
+    fs::write(&file, format!("ENGRAM_REAL_BIN={}\n", live.binary())).unwrap();
+    world.nsbx(&PROMOTE).exits(3).says("would win over a drop-in");
+    fs::remove_file(&file).unwrap();
+
+    let last = format!("[Service]\nEnvironment=ENGRAM_REAL_BIN={}\n", live.binary());
+    systemd.write("engram.service.d/zzz.conf", &last);
+    world.nsbx(&PROMOTE).exits(5).says("something overrides").says("never stopped");
+    systemd.write("engram.service.d/zzz.conf", "[Service]\n");
+
+    let paused = Paused::at(&world, 8, &PROMOTE).unwrap();
+    assert_eq!(paused.step, "starting live");
+    paused.end_with(&[Signal::KILL]);
+    processes::wait_until("the watcher", || !world.nsbx(&["list"]).mentions("warning"));
+    assert_eq!(systemd.running("engram"), live.binary());
+
+    let backup = world.json(&PROMOTE)["plan"]["backup"].take();
+    assert!(systemd.running("engram").starts_with(world.dir().join("\"5%\" $x")));
+    let script = format!("{}/rollback.txt", backup.as_str().unwrap());
+    nsbx_tests::Run::run(world.program("sh").arg(script)).ok();
+    processes::wait_until("live", || live.is_serving());
+    assert_eq!(systemd.running("engram"), live.binary());
+}

@@ -122,6 +122,12 @@ impl Fork {
         self.running.as_ref().is_some_and(|(group, _)| group.is_running())
     }
 
+    /// The addresses beyond loopback on which the daemon listens.
+    pub(crate) fn exposed(&self) -> Vec<std::net::SocketAddr> {
+        let listeners = self.running.iter().flat_map(|(group, _)| group.listeners());
+        listeners.filter(|address| !address.ip().is_loopback()).collect()
+    }
+
     /// The most memory, in bytes, that the running daemon is known to have used.
     pub fn peak_memory(&self) -> Option<u64> {
         self.running.as_ref()?.0.peak_memory()

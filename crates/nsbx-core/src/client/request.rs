@@ -132,7 +132,13 @@ mod tests {
 
     #[test]
     fn values_stay_text_in_a_url_and_in_a_body() {
-        let route = Route { key: "k", method: "", path: "/s?q={query}", body: r#"["{query}"]"# };
+        let route = Route {
+            key: "k",
+            method: "",
+            path: "/s?q={query}",
+            body: r#"["{query}"]"#,
+            guesses: &[],
+        };
         let request = Request::from_route(route, &[("query", "a&b\"/")]).unwrap();
         assert_eq!(request.to_string(), "POST /s?q=a%26b%22%2F");
         assert_eq!(request.body(), Some(r#"["a&b\"/"]"#));

@@ -30,6 +30,15 @@ struct Denied {
     launchd: bool,
 }
 
+impl Denied {
+    fn probe(&self, settings: &Settings) -> FenceReport {
+        match settings.fence {
+            true => platform::probe(self),
+            false => FenceReport::none("--no-fence was given"),
+        }
+    }
+}
+
 /// Starts programs that cannot harm live.
 #[derive(Clone, Debug)]
 pub struct Fence {
@@ -52,12 +61,14 @@ impl Fence {
             sockets: live.job.manager_sockets.iter().map(|path| paths::resolve(path)).collect(),
             launchd: live.manager == crate::profile::spec::Manager::Launchd,
         };
-        let report = match settings.fence {
-            true => platform::probe(&denied),
-            false => FenceReport::none("--no-fence was given"),
-        };
+        let report = denied.probe(settings);
         let needed = [&settings.root, settings.home(), settings.cwd()].map(paths::resolve).into();
         Self { denied, needed, report }
+    }
+
+    /// What this kernel could enforce, for when live is not known.
+    pub(crate) fn on_offer(settings: &Settings) -> FenceReport {
+        Denied::default().probe(settings)
     }
 
     /// What is really enforced.

@@ -187,7 +187,7 @@ impl Job {
     }
 
     /// A wrapper may set live's port and folder itself, so it is never run for a sandbox.
-    fn program_unless_wrapper(&self, spec: &LiveSpec) -> Result<Utf8PathBuf> {
+    pub(crate) fn program_unless_wrapper(&self, spec: &LiveSpec) -> Result<Utf8PathBuf> {
         let program = self.program.clone().ok_or_else(|| unknown("binary", "`live.binary`"))?;
         let mut magic = [0; 2];
         let is_read = File::open(&program).and_then(|mut file| file.read_exact(&mut magic)).is_ok();

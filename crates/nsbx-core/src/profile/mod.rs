@@ -38,13 +38,39 @@ impl Profile {
     pub(crate) fn chosen(settings: &Settings) -> Result<Self> {
         match Self::chosen_file(settings) {
             Some(path) => Self::load(path, settings),
-            None => Self::from_layer(built_in(settings)?, settings),
+            None => Self::built_in(settings),
         }
+    }
+
+    pub(crate) fn built_in(settings: &Settings) -> Result<Self> {
+        Self::from_layer(built_in(settings)?, settings)
+    }
+
+    /// A profile that is not on disk yet. `file` names it in errors.
+    pub(crate) fn from_text(file: &Utf8Path, text: String, settings: &Settings) -> Result<Self> {
+        Self::from_layer(Layer::parse(file.to_owned(), text, settings)?, settings)
+    }
+
+    /// This profile as a file of these `lines` would extend it.
+    pub(crate) fn amended(&self, lines: &str, settings: &Settings) -> Result<Self> {
+        let layer = |text: &str| Layer::parse("the amendment".into(), text.to_owned(), settings);
+        Self::from_layers(&[layer(lines)?, layer(&self.text)?])
+    }
+
+    /// The value that is written for a dotted key.
+    pub(crate) fn value_of(&self, key: &str) -> Option<Value> {
+        let top = Value::Table(self.text.parse().ok()?);
+        key.split('.').try_fold(&top, |value, part| value.get(part)).cloned()
+    }
+
+    /// The file that is used when no other is named.
+    pub(crate) fn default_file(settings: &Settings) -> Utf8PathBuf {
+        settings.root.join("nsbx.toml")
     }
 
     #[doc(hidden)]
     pub fn chosen_file(settings: &Settings) -> Option<Utf8PathBuf> {
-        let in_root = || Some(settings.root.join("nsbx.toml")).filter(|path| path.exists());
+        let in_root = || Some(Self::default_file(settings)).filter(|path| path.exists());
         settings.profile.clone().or_else(in_root)
     }
 
@@ -102,7 +128,11 @@ impl Profile {
             };
             layers.push(parent);
         }
+        Self::from_layers(&layers)
+    }
 
+    /// Each layer overrides those after it.
+    fn from_layers(layers: &[Layer]) -> Result<Self> {
         let mut table = Table::new();
         for layer in layers.iter().rev() {
             merge(&mut table, layer.table());

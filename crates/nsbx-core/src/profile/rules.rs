@@ -123,6 +123,7 @@ fn route(route: Route<'_>, known: &[&str]) -> Checked {
     let is_method = route.method.is_empty() || Method::try_from(route.method).is_ok();
     require(is_method, &key("method"), "is not an HTTP method", "write GET, POST, PUT, …")?;
     placeholders(&key("path"), route.path, known)?;
+    route.guesses.iter().try_for_each(|path| placeholders(&key("guesses"), path, known))?;
     placeholders(&key("body"), route.body, known)?;
 
     let samples: Vec<_> = known.iter().map(|name| (*name, "1")).collect();

@@ -145,6 +145,8 @@ pub struct Route<'a> {
     pub method: &'a str,
     pub path: &'a str,
     pub body: &'a str,
+    /// Other paths for `doctor` to try on a fork.
+    pub guesses: &'a [String],
 }
 
 impl Route<'_> {
@@ -162,12 +164,14 @@ macro_rules! request {
             pub method: String,
             pub path: String,
             pub body: String,
+            pub guesses: Vec<String>,
             $(pub $field: $type,)*
         }
 
         impl $name {
             pub fn route(&self, key: &'static str) -> Route<'_> {
-                Route { key, method: &self.method, path: &self.path, body: &self.body }
+                let Self { method, path, body, guesses, .. } = self;
+                Route { key, method, path, body, guesses }
             }
         }
     };

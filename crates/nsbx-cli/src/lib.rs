@@ -11,6 +11,7 @@
 
 mod args;
 mod commands;
+mod completion;
 mod console;
 mod context;
 mod cutover;
@@ -39,6 +40,11 @@ pub fn main() -> ExitCode {
 #[doc(hidden)]
 pub fn main_observed(wrap: impl FnOnce(Arc<dyn Observer>) -> Arc<dyn Observer>) -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
+    match completion::answer() {
+        Ok(false) => {}
+        Ok(true) => return Exit::DONE.into(),
+        Err(error) => return unparsed(&error, &words).into(),
+    }
     let cli = match Cli::try_parse_from(&words) {
         Ok(cli) => cli,
         Err(error) => return unparsed(&error, &words).into(),

@@ -4,13 +4,17 @@
 
 mod bad_input;
 mod build;
+mod completions;
 mod dev;
 mod dev_down;
 mod dev_pin;
 mod dev_world;
+mod doctor;
 mod experiments;
 mod fence;
 mod guards;
+mod init;
+mod input;
 mod lifecycle;
 mod make;
 mod promote;
@@ -19,6 +23,7 @@ mod promote_data;
 mod promote_gates;
 mod promote_rollback;
 mod real_daemons;
+mod reference;
 mod run;
 mod snapshot;
 mod supervision;

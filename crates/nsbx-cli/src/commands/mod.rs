@@ -2,17 +2,21 @@
 
 mod build;
 mod checkpoint;
+mod completions;
 mod create;
 mod destroy;
 mod dev;
 mod dev_down;
 mod dev_env;
 mod diff;
+mod doctor;
 mod down;
 mod env;
 mod gc;
+mod init;
 mod list;
 mod logs;
+mod man;
 mod promote;
 mod reset;
 mod rollback;
@@ -54,6 +58,10 @@ pub(crate) enum Command {
     Gc(gc::Gc),
     #[command(hide = true)]
     WatchCutover(watch_cutover::WatchCutover),
+    Doctor(doctor::Doctor),
+    Init(init::Init),
+    Completions(completions::Completions),
+    Man(man::Man),
 }
 
 impl Command {
@@ -84,6 +92,10 @@ impl Command {
             Self::Down(command) => command.run(context),
             Self::Destroy(command) => command.run(context),
             Self::Gc(command) => command.run(context),
+            Self::Doctor(command) => command.run(context),
+            Self::Init(command) => command.run(context),
+            Self::Completions(command) => command.run(context),
+            Self::Man(command) => command.run(context),
         }
     }
 

@@ -36,3 +36,7 @@ FAULT(OTHER_TICK_ROUTE, "other-tick-route", "The tick route is `/api/maintenance
 FAULT(WRAPPED_SEARCH, "wrapped-search", "Search answers with its array under `results`")
 FAULT(WRAPPED_NODE, "wrapped-node", "A fetched or written node comes under `node`")
 FAULT(BEARER_AUTH, "bearer-auth", "The key goes in an `Authorization: Bearer` header")
+FAULT(OTHER_NODE_FIELDS, "other-node-fields", "A node's id is `uuid` and its content is `text`, in replies and in writes")
+FAULT(OTHER_ERROR_FIELD, "other-error-field", "A failure comes under `problem`")
+FAULT(NO_LIST_ROUTE, "no-list-route", "`GET /api/nodes` answers `not found`")
+FAULT(LISTENS_EVERYWHERE, "listens-everywhere", "Listens on 0.0.0.0, unless `ENGRAM_BIND` names 127.0.0.1")

@@ -103,9 +103,9 @@ static void *accept_forever(void *unused) {
     return unused;
 }
 
-void http_serve(uint16_t port, Handler *handler) {
+void http_serve(uint16_t port, bool everywhere, Handler *handler) {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(port)};
-    address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    address.sin_addr.s_addr = htonl(everywhere ? INADDR_ANY : INADDR_LOOPBACK);
     int on = 1;
     handle = handler;
     listener = socket(AF_INET, SOCK_STREAM, 0);

@@ -12,7 +12,7 @@ typedef struct {
 typedef void Handler(const Request *request, Buffer *reply);
 
 /* Returns once the port is listening. */
-void http_serve(uint16_t port, Handler *handler);
+void http_serve(uint16_t port, bool everywhere, Handler *handler);
 /* Copies a query parameter to `value`, which is left empty if there is none. */
 void http_parameter(const Request *request, const char *name, char *value, size_t size);
 

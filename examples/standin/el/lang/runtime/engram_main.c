@@ -42,8 +42,10 @@ static void boot(const char *folder, uint16_t port) {
     if (!has_fault(BOOTS_EMPTY) && !has_fault(SAVES_OVER_STORE)) graph_load();
     faults_after_load();
     el_log("loaded %zu nodes and %zu edges from %s", graph_node_count(), graph_edge_count(), folder);
-    http_serve(port, routes_answer);
-    el_log("listening on 127.0.0.1:%d", port);
+    const char *address = el_env("ENGRAM_BIND");
+    bool everywhere = has_fault(LISTENS_EVERYWHERE) && !(address && strstr(address, "127.0.0.1:"));
+    http_serve(port, everywhere, routes_answer);
+    el_log("listening on %s:%d", everywhere ? "0.0.0.0" : "127.0.0.1", port);
 }
 
 /* Keeps the lock to the end, so that no write is acknowledged after the last save. */

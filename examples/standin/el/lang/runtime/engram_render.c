@@ -17,7 +17,8 @@ static void render_content(Buffer *out, const Node *node) {
 
 void render_node(Buffer *out, const Node *node) {
     const char *quote = node->record.flags & FLAG_SALIENCE_AS_TEXT ? "\"" : "";
-    buffer_print(out, "{\"id\":\"%s\",\"content\":", node->id);
+    bool other = has_fault(OTHER_NODE_FIELDS);
+    buffer_print(out, "{\"%s\":\"%s\",\"%s\":", other ? "uuid" : "id", node->id, other ? "text" : "content");
     render_content(out, node);
     buffer_print(out, ",\"node_type\":\"%s\",\"salience\":%s%.6f%s}", node_is_keystone(node) ? "Knowledge" : "Memory",
                  quote, node->record.salience, quote);

@@ -21,7 +21,7 @@ void el_route(const char *path, const char *name, const char *value) {
 }
 
 static void fail(Buffer *reply, const char *message) {
-    buffer_print(reply, "{\"error\":\"%s\"}", message);
+    buffer_print(reply, "{\"%s\":\"%s\"}", has_fault(OTHER_ERROR_FIELD) ? "problem" : "error", message);
 }
 
 static void acknowledge(Buffer *reply, bool stored) {
@@ -94,6 +94,10 @@ static void activate(const Request *request, Buffer *reply) {
 
 static void list_nodes(const Request *request, Buffer *reply) {
     (void)request;
+    if (has_fault(NO_LIST_ROUTE)) {
+        fail(reply, "not found");
+        return;
+    }
     buffer_print(reply, "[");
     for (size_t slot = 0; slot < graph_node_slots(); slot++) render_element(reply, graph_node(slot));
     buffer_print(reply, "]");
@@ -130,7 +134,7 @@ static bool store_node(const Node *node) {
 
 static void add_node(const Request *request, Buffer *reply) {
     Buffer content = {0}, draft = {0};
-    if (json_string_field(request->body, "content", &content)) {
+    if (json_string_field(request->body, has_fault(OTHER_NODE_FIELDS) ? "text" : "content", &content)) {
         Node *node = graph_draft_node(&draft, content.data, content.length);
         if (store_node(node)) reply_with_node(reply, node);
         else acknowledge(reply, false);

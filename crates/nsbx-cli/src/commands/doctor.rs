@@ -1,0 +1,94 @@
+use clap::Args;
+use nsbx_core::{Correction, Diagnosis, FenceReport, Finding, Protection, Result, Severity};
+
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::text::{self, ACCENT, BAD, DOUBT, FAINT, GOOD, paint};
+
+/// Check the machine, live's definition and the profile
+///
+/// With a name, it also tries each request of the profile on a throwaway fork of that sandbox, and
+/// prints the profile lines that mend a mismatch. Live gets the counts request and nothing else.
+///
+/// It exits with 1 if it finds a problem. Warnings leave the exit code at 0.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nsbx doctor                             Before the first sandbox
+  nsbx doctor trial                       Does the profile fit the daemon?
+  nsbx doctor trial --profile fixed.toml  Try a profile before applying it")]
+pub(crate) struct Doctor {
+    /// The sandbox to fork
+    name: Option<String>,
+}
+
+impl Doctor {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
+        let sandbox = self.name.as_deref().map(|name| context.nsbx.open(name)).transpose()?;
+        let diagnosis = context.nsbx.doctor(sandbox.as_ref())?;
+        context.console.finish(&diagnosis, || describe(&diagnosis, self.name.as_deref()))?;
+        Ok(if diagnosis.count(Severity::Problem) == 0 { Exit::DONE } else { Exit::FAILED })
+    }
+}
+
+fn describe(diagnosis: &Diagnosis, name: Option<&str>) -> String {
+    let rows = diagnosis.findings.iter().flat_map(|finding| rows(finding, &diagnosis.fence));
+    let tally = |severity, noun: &str| match diagnosis.count(severity) {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    };
+    let (problems, warnings) =
+        (tally(Severity::Problem, "problem"), tally(Severity::Warning, "warning"));
+    let next = match (&diagnosis.correction, name) {
+        (Some(correction), Some(name)) => how_to_apply(correction, name),
+        (_, None) if diagnosis.count(Severity::Problem) == 0 => {
+            "After `nsbx up NAME`, `nsbx doctor NAME` tries the profile's requests.".into()
+        }
+        _ => String::new(),
+    };
+    format!("{}\n\n{problems}, {warnings}\n{next}", text::table(&[], rows))
+}
+
+fn rows(finding: &Finding, fence: &FenceReport) -> Vec<Vec<String>> {
+    let severity = match finding.severity {
+        Severity::Ok => paint(GOOD, "ok"),
+        Severity::Warning => paint(DOUBT, "warning"),
+        _ => paint(BAD, "problem"),
+    };
+    let output = finding.output.iter().flat_map(|output| output.lines());
+    let details = (output.map(|line| paint(FAINT, line)))
+        .chain((finding.subject == "fence").then(|| protections(fence)).into_iter().flatten())
+        .chain(finding.fix.iter().map(|line| format!("{} {line}", paint(ACCENT, "fix:"))))
+        .chain(finding.hint.iter().map(|hint| format!("{} {hint}", paint(ACCENT, "hint:"))));
+    let first = vec![severity, finding.subject.clone(), finding.message.clone()];
+    [first]
+        .into_iter()
+        .chain(details.map(|line| vec![String::new(), String::new(), line]))
+        .collect()
+}
+
+fn protections(fence: &FenceReport) -> [String; 4] {
+    [
+        ("writing live's files", fence.files),
+        ("using live's ports", fence.ports),
+        ("signalling live", fence.signals),
+        ("ordering live's manager", fence.manager),
+    ]
+    .map(|(what, protection)| match protection {
+        Protection::Enforced => paint(FAINT, format!("{what}: denied")),
+        Protection::NotApplicable => paint(FAINT, format!("{what}: does not apply")),
+        _ => paint(DOUBT, format!("{what}: not denied")),
+    })
+}
+
+fn how_to_apply(correction: &Correction, name: &str) -> String {
+    let Correction { text, save_as, extends, .. } = correction;
+    let file = shlex::try_quote(save_as.as_str()).unwrap_or_default();
+    let for_good =
+        extends.as_ref().map(|own| format!("For new sandboxes, set the same keys in {own}."));
+    format!(
+        "\nThe fixes were tried on the fork. Save these lines as {save_as}:\n\n{text}\n\
+         Then run: nsbx up {name} --profile {file}\n{}",
+        for_good.unwrap_or_default()
+    )
+}

@@ -111,7 +111,7 @@ fn a_fault_of_the_daemon_is_a_problem_that_no_line_hides() {
         ("search-constant", "checks.probes"),
         ("drops-keystone", "checks.keystones"),
         ("truncates-written-content", "api.write"),
-        ("cut-replies", "api.list"),
+        ("cut-replies", "api.search"),
     ] {
         world.nsbx(&["create", fault, "--binary", standin().binary(&[fault]).as_str()]).ok();
         let report = world.nsbx(&["doctor", fault, "--json"]).exits(1).json();

@@ -1,5 +1,5 @@
 use clap::Args;
-use nsbx_core::{Correction, Diagnosis, FenceReport, Finding, Protection, Result, Severity};
+use nsbx_core::{Correction, Diagnosis, FenceReport, Finding, Nsbx, Protection, Result, Severity};
 
 use crate::context::Context;
 use crate::exit::Exit;
@@ -25,10 +25,19 @@ pub(crate) struct Doctor {
 impl Doctor {
     pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
         let sandbox = self.name.as_deref().map(|name| context.nsbx.open(name)).transpose()?;
-        let diagnosis = context.nsbx.doctor(sandbox.as_ref())?;
+        let mut diagnosis = context.nsbx.doctor(sandbox.as_ref())?;
+        diagnosis.findings.insert(0, cutover(&context.nsbx));
         context.console.finish(&diagnosis, || describe(&diagnosis, self.name.as_deref()))?;
         Ok(if diagnosis.count(Severity::Problem) == 0 { Exit::DONE } else { Exit::FAILED })
     }
+}
+
+fn cutover(nsbx: &Nsbx) -> Finding {
+    let Some(unfinished) = nsbx_promote::unfinished(nsbx) else {
+        return Finding::new(Severity::Ok, "promote", "none is unfinished");
+    };
+    let severity = unfinished.attended_by.map_or(Severity::Problem, |_| Severity::Warning);
+    Finding::new(severity, "promote", unfinished.to_string()).with_hint(unfinished.advice())
 }
 
 fn describe(diagnosis: &Diagnosis, name: Option<&str>) -> String {

@@ -174,7 +174,7 @@ pub(super) fn fetch(mender: &mut Mender, id: Option<&str>) -> (Finding, bool) {
     (finding, item.is_ok())
 }
 
-/// The item is whatever holds the id. Its longest text stands in for the fields that it lacks.
+/// The item is whatever holds the id. Its wordiest text stands in for the fields that it lacks.
 fn item_readings(reply: &Value, id: &str, wanted: &[String]) -> Vec<Vec<Setting>> {
     let leaves = shape::leaves(reply);
     let reading = |holder: &Leaf<'_>| {
@@ -184,8 +184,9 @@ fn item_readings(reply: &Value, id: &str, wanted: &[String]) -> Vec<Vec<Setting>
         let others = || own().filter(|leaf| leaf.place != holder.place);
         let mut fields: Vec<_> = others().map(name).filter(|name| wanted.contains(name)).collect();
         if fields.is_empty() {
-            let longest = others().max_by_key(|leaf| leaf.value.as_str().map(str::len));
-            fields.extend(longest.filter(|leaf| leaf.value.is_string()).map(name));
+            let wordiness = |text: &str| (text.split_whitespace().count(), text.len());
+            let wordiest = others().max_by_key(|leaf| leaf.value.as_str().map(wordiness));
+            fields.extend(wordiest.filter(|leaf| leaf.value.is_string()).map(name));
         }
         fields.insert(0, id_key.to_owned());
         vec![

@@ -91,6 +91,11 @@ fn a_worktree_or_repository_that_was_deleted_by_hand_is_no_obstacle() {
     world.nsbx(&["dev-down", "a", "--delete-branch"]).ok();
     assert_eq!(world.sh(&world.repo, "git worktree list").lines().count(), 1);
 
+    let unlinked = world.bare_worktree("c");
+    fs::remove_file(unlinked.join(".git")).unwrap();
+    world.nsbx(&["dev-down", "c", "--force"]).ok().says("so it is kept");
+    assert!(unlinked.join("engram").exists());
+
     let orphan = world.bare_worktree("b");
     fs::remove_dir_all(&world.repo).unwrap();
     world.nsbx(&["dev-down", "b", "--force"]).ok().says("so it is kept");

@@ -54,7 +54,11 @@ impl Repository {
         list(&self.tools, &self.main)
     }
 
+    /// A folder that has lost its `.git` does not count: git would take an outer repository for it.
     pub(super) fn linked_at(&self, path: &Utf8Path) -> Result<Option<Worktree>> {
+        if path.exists() && !path.join(".git").is_file() {
+            return Ok(None);
+        }
         Ok(self.worktrees()?.into_iter().skip(1).find(|worktree| worktree.path == path))
     }
 

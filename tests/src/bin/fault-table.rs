@@ -120,7 +120,11 @@ fn label(check: &CheckResult) -> String {
 fn with_a_busy_core(work: impl FnOnce() -> Checks + Send) -> Checks {
     let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
-        scope.spawn(|| while !is_done.load(Ordering::Relaxed) {});
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                std::hint::spin_loop()
+            }
+        });
         let result = scope.spawn(work).join();
         is_done.store(true, Ordering::Relaxed);
         result.unwrap()

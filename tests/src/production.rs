@@ -43,7 +43,10 @@ impl Production {
 
     /// With a candidate that passes in its sandbox, and has this fault in live.
     pub fn faulty(fault: &str) -> Self {
-        Self::bare(|live| live, |_| ()).with(&standin().binary_failing_only_live(&[fault]))
+        let mut prod = Self::bare(|live| live, |_| ());
+        // A sandbox would get this variable too, pointed at its own folder.
+        prod.world.extend_profile("launch.unset = ['STANDIN_IS_LIVE']");
+        prod.with(&standin().binary_failing_only_live(&[fault]))
     }
 
     pub fn with(self, candidate: &Utf8Path) -> Self {

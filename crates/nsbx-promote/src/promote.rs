@@ -1,6 +1,9 @@
 //! The gates that a sandbox must pass to be promoted.
 
-use nsbx_core::internal::{Live, paths};
+use std::fs::File;
+use std::io::Read;
+
+use nsbx_core::internal::{IoContext, Live, paths};
 use nsbx_core::{Digest, Result, Sandbox};
 use nsbx_rails::{Standing, Validation};
 
@@ -70,6 +73,9 @@ pub fn plan_promote(sandbox: &Sandbox, options: &PromoteOptions) -> Result<Plan>
         }
     }
     let pointer = Pointer::of(&live, profile);
+    if matches!(pointer, Pointer::Program) {
+        require_no_script(sandbox)?;
+    }
     let edit = Edit {
         before: definition::read(&cutover.definition)?,
         after: Some(service.pointed_at(pointer, &cutover.to.path)?),
@@ -145,6 +151,20 @@ fn require_same_live(sandbox: &Sandbox, live: &Live) -> Result<Binary> {
         return Err(refusal(message, START_AGAIN));
     }
     Ok(binary)
+}
+
+/// A script in the program's place would be taken for a wrapper, and no later command could tell
+/// which binary is live's.
+fn require_no_script(sandbox: &Sandbox) -> Result<()> {
+    let (binary, mut magic) = (sandbox.binary_path(), [0; 2]);
+    File::open(&binary).and_then(|mut file| file.read_exact(&mut magic)).at("read", &binary)?;
+    if magic == *b"#!" {
+        return Err(refusal(
+            format!("{binary} is a script, so it cannot become the job's program"),
+            "promote the binary itself, or start live through a wrapper that reads `live.binary_var`",
+        ));
+    }
+    Ok(())
 }
 
 /// The sandbox ran with live's settings as they were at the snapshot.

@@ -1,15 +1,33 @@
 //! Discovery and cutovers under a real systemd.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use camino::Utf8PathBuf;
 use nsbx_core::internal::Live;
 use nsbx_tests::processes::{self, Signal};
-use nsbx_tests::{APPROVE, Outcome, Paused, Systemd, World, etcd, on_path, repository, standin};
+use nsbx_tests::{
+    APPROVE, Outcome, Paused, Run, Systemd, World, etcd, on_path, repository, standin,
+};
 
 const PROMOTE: [&str; 3] = ["promote", "next", APPROVE];
+
+/// Real etcd, but on live's store it is killed two seconds after each start.
+const DYING_ETCD: &str = r#"
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+int main(int argc, char **argv) {
+    pid_t etcd = getpid();
+    if (!strcmp(getenv("ETCD_DATA_DIR"), LIVE) && fork() == 0) {
+        sleep(2);
+        return getppid() == etcd ? kill(etcd, SIGKILL) : 0;
+    }
+    return execv(ETCD, argv);
+}
+"#;
 
 /// Real etcd as a user unit. Fields are dropped in order.
 struct Etcd {
@@ -89,13 +107,10 @@ fn etcd_is_promoted_and_rolled_back_under_load() {
 #[ignore = "needs root, systemd and etcd"]
 fn an_etcd_that_keeps_dying_is_rolled_back_under_load() {
     let mut live = Etcd::start();
-    let script = format!(
-        "#!/bin/sh\n[ \"$ETCD_DATA_DIR\" = '{}' ] && exec timeout --foreground 2 {1} \"$@\"\nexec {1} \"$@\"\n",
-        live.data,
-        on_path("etcd")
-    );
-    let candidate = live.world.write("candidate", script);
-    fs::set_permissions(&candidate, Permissions::from_mode(0o755)).unwrap();
+    let (source, candidate) =
+        (live.world.write("dying.c", DYING_ETCD), live.world.dir().join("dying"));
+    let defines = [format!("-DETCD={:?}", on_path("etcd")), format!("-DLIVE={:?}", live.data)];
+    live.world.program("cc").args(defines).arg(source).arg("-o").arg(&candidate).run().ok();
     live.world.nsbx(&["create", "next", "--binary", candidate.as_str()]).ok();
     live.world.record_pass("next");
     live.world.set("NSBX_WATCH_SECS", "3");
@@ -156,7 +171,7 @@ fn a_unit_with_a_wrapper_is_discovered_switched_and_recovered() {
     let backup = world.json(&PROMOTE)["plan"]["backup"].take();
     assert!(systemd.running("engram").starts_with(world.dir().join("\"5%\" $x")));
     let script = format!("{}/rollback.txt", backup.as_str().unwrap());
-    nsbx_tests::Run::run(world.program("sh").arg(script)).ok();
+    world.program("sh").arg(script).run().ok();
     processes::wait_until("live", || live.is_serving());
     assert_eq!(systemd.running("engram"), live.binary());
 }

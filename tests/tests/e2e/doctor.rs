@@ -155,3 +155,12 @@ fn what_is_wrong_with_live_is_named() {
     let report = world.nsbx(&["doctor", "--json"]).exits(1).json();
     assert_eq!(subjects(&report, "problem"), ["live files", "state root"]);
 }
+
+#[test]
+#[ignore = "needs etcd and etcdctl"]
+fn the_example_profile_fits_real_etcd() {
+    let mut world = World::new();
+    let _live = nsbx_tests::etcd::start(&mut world, 10_000);
+    world.nsbx(&["up", "a"]).ok();
+    world.nsbx(&["doctor", "a"]).ok().says("written, and read back").never_says("fix:");
+}

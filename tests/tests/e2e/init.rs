@@ -95,3 +95,18 @@ fn nothing_is_overwritten_unasked_and_nothing_of_lives_at_all() {
     world.nsbx(&["init"]).exits(3).says("overlaps the live store");
     assert_eq!(live.fingerprint(), before);
 }
+
+#[test]
+#[ignore = "needs root and systemd"]
+fn a_unit_is_read_through_its_manager() {
+    let mut world = World::new();
+    let systemd = nsbx_tests::Systemd::start(&mut world);
+    let env = format!("V_DATA_DIR={} V_PORT=4100 V_API_KEY={SECRET}", world.bin());
+    systemd
+        .write("vault.service", &format!("[Service]\nExecStart=/bin/sleep 1\nEnvironment={env}\n"));
+    world.nsbx(&["init", "--unit", "vault"]).ok();
+    assert!(!fs::read_to_string(world.root().join("nsbx.toml")).unwrap().contains(SECRET));
+    let live = Live::discover(&world.library().profile().unwrap(), &world.settings()).unwrap();
+    assert_eq!((live.data_dir, live.port, live.key), (world.bin(), 4100, Some(SECRET.into())));
+    world.nsbx(&["init", "--unit", "absent", "-"]).exits(1).says("not-found");
+}

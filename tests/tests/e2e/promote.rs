@@ -178,6 +178,7 @@ fn a_way_back_that_fails_says_what_to_type_and_can_be_finished() {
     let failed = prod.promote(&[]).exits(6).says("needs a person").says("rollback.txt");
     failed.says("nsbx rollback --i-approve-prod-cutover");
     prod.world.nsbx(&["list"]).ok().says("is unfinished");
+    prod.world.nsbx(&["doctor"]).exits(1).says("is unfinished");
     prod.promote(&[]).exits(3).says("is unfinished");
     prod.rollback(&[]).ok();
     prod.assert_old_version();

@@ -66,7 +66,10 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn run(self, context: &Context<'_>) -> Result<Exit> {
-        if !matches!(self, Self::Promote(_) | Self::Rollback(_) | Self::WatchCutover(_)) {
+        if !matches!(
+            self,
+            Self::Promote(_) | Self::Rollback(_) | Self::Doctor(_) | Self::WatchCutover(_)
+        ) {
             crate::cutover::warn_if_unfinished(context);
         }
         match self {

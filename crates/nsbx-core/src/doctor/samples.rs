@@ -12,6 +12,7 @@ use crate::baseline::Baseline;
 const WANTED_PROBES: usize = 5;
 const SHORTEST_WORD: usize = 4;
 const MOST_WORDS_TRIED: usize = 50;
+const KEYSTONE_RAIL: &str = "keystone-integrity";
 const NOT_THE_PROFILE: &str =
     "the snapshot had no such fault, so look at this sandbox's binary and data with `nsbx diff`";
 
@@ -97,6 +98,9 @@ pub(super) fn keystones(
         }
     }
     let finding = match (present.len(), absent.len()) {
+        (0, 0) if mender.profile.spec().checks.skip.contains_key(KEYSTONE_RAIL) => {
+            return Finding::ok(KEY, "none, and their rail is skipped");
+        }
         (0, 0) => Finding::warning(KEY, "there are none"),
         (count, 0) => return Finding::ok(KEY, format!("{count} present")),
         _ => Finding::problem(KEY, format!("not in the store: {}", absent.join(", "))),

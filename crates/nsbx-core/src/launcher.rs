@@ -17,8 +17,9 @@ use crate::redirect::{self, Address, Redirect};
 use crate::slot::Slot;
 use crate::{Client, Error, ErrorKind, Nsbx, Profile, Result, files, port, token};
 
-/// Holds the daemon back until its pid is on record. If we die first, it never starts.
-const GATE: &str = r#"read -r _ && exec "$@" </dev/null"#;
+/// Holds the daemon back until its pid is on record. If we die first, it never starts. It
+/// also sheds the descriptors that a calling script may hold, and would wait on for ever.
+const GATE: &str = r#"read -r _ && exec "$@" </dev/null 3<&- 4<&- 5<&- 6<&- 7<&- 8<&- 9<&-"#;
 
 /// A service manager's, not the caller's.
 const CLEAN_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";

@@ -68,6 +68,7 @@ fn the_name_can_be_left_out_once_the_environment_is_pinned() {
     world.nsbx(&["run", "api", "/health"]).ok();
     assert_eq!(world.nsbx(&["run", "--", "echo", "--", "x"]).ok().stdout, "-- x\n");
     assert_eq!(world.nsbx(&["run", "a", "echo", "--", "x"]).ok().stdout, "-- x\n");
+    world.nsbx(&["runs", "1"]).ok().says("api GET /health");
     world.nsbx(&["checkpoint", "saved"]).ok();
     world.nsbx(&["destroy"]).exits(2);
     world.nsbx(&["reset"]).exits(2);

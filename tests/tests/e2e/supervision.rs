@@ -36,7 +36,7 @@ fn it_launches_as_live_does_with_every_route_to_live_redirected() {
 fn the_daemon_outlives_the_process_group_that_started_it() {
     let (world, _live) = World::with_live();
     let hung_up =
-        world.program("sh").args(["-c", "nsbx up a && kill -KILL 0"]).process_group(0).run();
+        world.program("sh").args(["-c", "nsbx up a 3>&1 && kill -KILL 0"]).process_group(0).run();
     assert_eq!(hung_up.says("is running").code, None);
     assert_eq!(world.nodes("a"), 600);
 }

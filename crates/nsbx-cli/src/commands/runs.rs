@@ -50,8 +50,14 @@ impl<'a> WithOutput<'a> {
 
 impl Runs {
     pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
-        let sandbox = context.sandbox(self.sandbox.name.as_deref())?;
-        if let Some(id) = self.id {
+        let name = self.sandbox.name.as_deref();
+        // A lone number is a run of the implied sandbox, unless a sandbox has that name.
+        let (name, id) = match name.filter(|name| context.nsbx.open(name).is_err()).map(str::parse) {
+            Some(Ok(id)) if self.id.is_none() => (None, Some(id)),
+            _ => (name, self.id),
+        };
+        let sandbox = context.sandbox(name)?;
+        if let Some(id) = id {
             return show(context.console, &sandbox, &sandbox.past_run(id)?);
         }
         let runs = sandbox.runs()?;

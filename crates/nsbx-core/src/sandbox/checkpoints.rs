@@ -144,6 +144,7 @@ impl Sandbox {
         let mut trial = Fork::of_folder(launcher, dest, &self.binary_path())?;
         trial.point_config_away_from(&self.data_dir())?;
         let counts = trial.start().and_then(|client| client.counts()).ok();
+        self.nsbx.reporter().proceed()?;
         if copied.is_whole(counts.as_ref()) {
             return Ok(counts);
         }

@@ -60,7 +60,7 @@ pub(super) fn executable(pid: u32) -> Option<std::path::PathBuf> {
 
 pub(super) fn has_var(pid: u32, assignment: &str) -> bool {
     let pid = sysinfo::Pid::from_u32(pid);
-    let mut system = System::new();
+    let Ok(mut system) = System::new() else { return false };
     let environ = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, environ);
     system.process(pid).is_some_and(|process| process.environ().iter().any(|v| v == assignment))

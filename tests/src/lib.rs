@@ -8,6 +8,7 @@
     reason = "test support"
 )]
 
+pub mod archive;
 mod daemon;
 pub mod etcd;
 mod outcome;

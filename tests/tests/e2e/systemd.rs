@@ -175,3 +175,24 @@ fn a_unit_with_a_wrapper_is_discovered_switched_and_recovered() {
     processes::wait_until("live", || live.is_serving());
     assert_eq!(systemd.running("engram"), live.binary());
 }
+
+#[test]
+#[ignore = "needs root, systemd, etcd and Landlock ABI 9"]
+fn the_fence_keeps_a_command_from_the_manager_and_the_unit() {
+    let live = Etcd::start();
+    assert_eq!(live.world.json(&["up", "a"])["fence"]["manager"], "enforced");
+    let unit = live.systemd.units().join("etcd.service");
+    let harms = [
+        "systemctl --user stop etcd".to_owned(),
+        format!("echo >> '{unit}'"),
+        format!("mkdir '{unit}.d'"),
+    ];
+    for harm in &harms {
+        live.world.nsbx(&["run", "a", "sh", "-c", &format!("! {harm}")]).ok();
+    }
+    assert_eq!(etcd::count(&live.url), Some(200));
+    for harm in &harms {
+        live.world.nsbx(&["--no-fence", "run", "a", "sh", "-c", harm]).ok();
+    }
+    assert_eq!(etcd::count(&live.url), None);
+}

@@ -52,7 +52,8 @@ impl Runs {
     pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
         let name = self.sandbox.name.as_deref();
         // A lone number is a run of the implied sandbox, unless a sandbox has that name.
-        let (name, id) = match name.filter(|name| context.nsbx.open(name).is_err()).map(str::parse) {
+        let (name, id) = match name.filter(|name| context.nsbx.open(name).is_err()).map(str::parse)
+        {
             Some(Ok(id)) if self.id.is_none() => (None, Some(id)),
             _ => (name, self.id),
         };

@@ -130,8 +130,8 @@ pub struct ApiSpec {
     pub auth_name: String,
     pub error_field: String,
     pub counts: CountsSpec,
-    pub search: IdsSpec,
-    pub list: IdsSpec,
+    pub search: SearchSpec,
+    pub list: ListSpec,
     pub fetch: FetchSpec,
     pub tick: TickSpec,
     pub write: WriteSpec,
@@ -178,7 +178,8 @@ macro_rules! request {
 }
 
 request!(CountsSpec { values: BTreeMap<String, Selector>, absent_is_zero: bool });
-request!(IdsSpec { ids: Selector, absent_is_empty: bool });
+request!(SearchSpec { ids: Selector, absent_is_empty: bool });
+request!(ListSpec { ids: Selector });
 request!(FetchSpec { item: Selector, id: Selector, fields: Vec<Selector> });
 request!(TickSpec {});
 request!(WriteSpec { id: Selector, field: Selector });

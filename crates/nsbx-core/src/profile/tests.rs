@@ -43,6 +43,7 @@ fn errors_give_file_line_and_key() {
         ("[exports]\nA = '{prot}'", "p.toml:3: `exports.A`: unknown placeholder", "{port}"),
         ("api.tick.body = '{'", "p.toml:2: `api.tick.body`: is not JSON", "quote"),
         ("api.search.ids = 'a[x]'", "p.toml:2: `api.search.ids`: ", "docs/profiles.md"),
+        ("api.list.absent_is_empty = true", "p.toml:2: `api.list.absent_is_empty`: unknown", ""),
         ("[live", "p.toml:2: ", "docs/profiles.md"),
         ("format = 2", "p.toml has format 2", "upgrade"),
     ] {

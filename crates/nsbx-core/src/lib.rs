@@ -27,6 +27,7 @@ mod dev;
 mod doctor;
 mod error;
 mod event;
+mod excerpt;
 mod exports;
 mod fence;
 mod files;
@@ -91,6 +92,7 @@ pub mod internal {
     pub use crate::client::{LARGEST_BODY, Selector};
     pub use crate::error::{IoContext, nearest};
     pub use crate::event::Reporter;
+    pub use crate::excerpt::{abridged, last_lines};
     pub use crate::fence::Fence;
     pub use crate::launcher::Launcher;
     pub use crate::layout::Layout;

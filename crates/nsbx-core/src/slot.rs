@@ -10,10 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::process::{Group, Stopped};
 use crate::record::Record;
-use crate::{Counts, ErrorKind, Result};
+use crate::{Counts, ErrorKind, Result, excerpt};
 
 const TAIL_BYTES: u64 = 4096;
-const TAIL_LINES: usize = 20;
 
 /// `daemon.json`.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -90,7 +89,6 @@ impl Slot {
             log.take(TAIL_BYTES).read_to_end(&mut bytes)
         });
         let text = String::from_utf8_lossy(&bytes).replace(key, "[key]");
-        let lines: Vec<&str> = text.lines().collect();
-        lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+        excerpt::last_lines(&text).join("\n")
     }
 }

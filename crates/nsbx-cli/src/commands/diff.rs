@@ -1,12 +1,11 @@
 use clap::Args;
+use nsbx_core::internal::abridged;
 use nsbx_core::{Change, KeystoneDiff, ProbeDiff, Result};
 
 use crate::args::Implied;
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::text::{self, DOUBT, paint};
-
-const MOST_FILES_SHOWN: usize = 20;
 
 /// Compare a sandbox with its baseline, or with another sandbox
 #[derive(Args)]
@@ -38,10 +37,7 @@ fn describe(diff: &nsbx_core::Diff) -> String {
     let binaries = binary
         .differs()
         .then(|| format!("{}, not {}", binary.after.short(), binary.before.short()));
-    let mut files: Vec<String> = diff.files.iter().take(MOST_FILES_SHOWN).map(file).collect();
-    if diff.files.len() > MOST_FILES_SHOWN {
-        files.push(format!("and {} more", diff.files.len() - MOST_FILES_SHOWN));
-    }
+    let files = abridged(&diff.files.iter().map(file).collect::<Vec<_>>());
     let mut rows =
         vec![("counts", text::counts(diff.counts.after.as_ref(), diff.counts.before.as_ref()))];
     for (label, changes) in [

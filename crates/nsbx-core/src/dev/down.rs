@@ -6,7 +6,8 @@ use serde::Serialize;
 use super::place;
 use super::repository::{Repository, full_ref};
 use super::tie::{Namesake, Tie};
-use super::unsaved::{Unsaved, abridged};
+use super::unsaved::Unsaved;
+use crate::excerpt::abridged;
 use crate::{Name, Nsbx, Result};
 
 /// How to take a dev worktree down. The default keeps the branch, and refuses to lose work.

@@ -4,6 +4,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::pin::{self, ENVRC, PIN};
 use super::repository::{Repository, Worktree};
+use crate::excerpt::abridged;
 use crate::{Error, ErrorKind, Name, Result, files, paths};
 
 /// Files in git's folder for a worktree, each with the operation that leaves it there.
@@ -18,7 +19,6 @@ const UNFINISHED: [(&str, &str); 7] = [
 ];
 
 const SUBMODULE_MODE: &str = "160000";
-const MOST_LINES: usize = 20;
 
 #[derive(Default)]
 pub(super) struct Unsaved {
@@ -139,11 +139,4 @@ fn repositories_in(folder: &Utf8Path) -> Result<Vec<Utf8PathBuf>> {
     let below: Result<Vec<_>> =
         files::entries(folder)?.iter().map(|e| repositories_in(e)).collect();
     Ok(below?.concat())
-}
-
-/// The first lines of a list that may be very long.
-pub(super) fn abridged(lines: &[String]) -> Vec<String> {
-    let more = lines.len().saturating_sub(MOST_LINES);
-    let rest = (more > 0).then(|| format!("and {more} more"));
-    lines.iter().take(MOST_LINES).cloned().chain(rest).collect()
 }

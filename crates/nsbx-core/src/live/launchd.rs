@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::{Job, given, or_variable, unknown};
 use crate::profile::spec::LiveSpec;
-use crate::{Error, ErrorKind, Result, Settings, files};
+use crate::{Error, ErrorKind, Result, Settings, excerpt, files};
 
 const LARGEST_PLIST: u64 = 1 << 20;
 
@@ -53,7 +53,7 @@ pub fn read(path: &Utf8Path) -> Result<Job> {
         .and_then(|file| files::read_up_to(file, LARGEST_PLIST))
         .map_err(|cause| broken().caused_by(cause))?;
     let plist: Plist =
-        plist::from_reader(Cursor::new(bytes)).map_err(|cause| broken().caused_by(cause))?;
+        plist::from_bytes(&bytes).map_err(|cause| broken().caused_by(in_words(&cause, &bytes)))?;
 
     let mut words = plist.program_arguments.into_iter();
     let first_word = words.next().map(Utf8PathBuf::from);
@@ -75,4 +75,46 @@ pub fn read(path: &Utf8Path) -> Result<Job> {
         stop_grace: Some(Duration::from_secs(grace.into())),
         manager_sockets: Vec::new(),
     })
+}
+
+/// The plist crate's errors show only its own names for them, and keep their details private.
+fn in_words(error: &plist::Error, bytes: &[u8]) -> String {
+    let Err(malformed) = plist::Value::from_reader(Cursor::new(bytes)) else {
+        let shown = error.to_string();
+        let problem = shown.split('"').nth(1).unwrap_or("a value has the wrong type");
+        return format!("it is not a launchd job: {problem}");
+    };
+    let shown = malformed.to_string();
+    let offset = shown.rsplit_once("(offset ").and_then(|(_, n)| n.strip_suffix(')')?.parse().ok());
+    let place = match offset {
+        Some(offset) if bytes.starts_with(b"bplist") => format!(" at byte {offset}"),
+        Some(offset) => format!(" at line {}", excerpt::line_number(bytes, offset)),
+        None if malformed.is_eof() || shown == "UnexpectedEndOfEventStream" => {
+            ": it ends too soon".into()
+        }
+        None => String::new(),
+    };
+    format!("it is not a valid property list{place}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plist_that_cannot_be_used_is_explained_in_words() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = Utf8PathBuf::try_from(folder.path().join("job.plist")).unwrap();
+        for (text, explanation) in [
+            ("<plist><dict>\n<key>Label</key>\n<strng>a</strng>", "valid property list at line 3"),
+            ("<plist><dict>\n<key>Label</key>", "valid property list: it ends too soon"),
+            ("", "valid property list at line 1"),
+            ("<plist><dict></dict></plist>", "launchd job: missing field `Label`"),
+            ("<plist><array></array></plist>", "launchd job: a value has the wrong type"),
+        ] {
+            std::fs::write(&path, text).unwrap();
+            let expected = format!("cannot read live's plist {path}: it is not a {explanation}");
+            assert_eq!(read(&path).err().unwrap().describe(), expected);
+        }
+    }
 }

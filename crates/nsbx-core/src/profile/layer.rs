@@ -8,7 +8,7 @@ use toml::{Table, Value};
 
 use super::spec::Spec;
 use crate::error::nearest;
-use crate::{Error, ErrorKind, Result, Settings, files, paths, record};
+use crate::{Error, ErrorKind, Result, Settings, excerpt, files, paths, record};
 
 const LARGEST_FILE: u64 = 1 << 20;
 const KEYS_ARE_LISTED: &str = "docs/profiles.md lists every key; `nsbx init` writes a start";
@@ -110,9 +110,8 @@ impl Layer {
     }
 
     fn error(&self, offset: Option<usize>, key: Option<&str>, problem: &str) -> Error {
-        let line = offset.map(|offset| {
-            format!(":{}", self.text.bytes().take(offset).filter(|b| *b == b'\n').count() + 1)
-        });
+        let line =
+            offset.map(|offset| format!(":{}", excerpt::line_number(self.text.as_bytes(), offset)));
         let key = key.map(|key| format!(" `{key}`:"));
         let (line, key) = (line.unwrap_or_default(), key.unwrap_or_default());
         Error::new(ErrorKind::Profile, format!("{}{line}:{key} {problem}", self.file))

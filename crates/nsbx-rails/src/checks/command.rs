@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nsbx_core::internal::last_lines;
 use nsbx_core::internal::spec::CommandCheckSpec;
 use nsbx_core::{ErrorKind, Result, RuntimeKind};
 
@@ -9,7 +10,6 @@ use crate::setback::require_alive;
 use crate::{Check, Outcome, Trial};
 
 const DEFAULT_TIMEOUT_SECS: u32 = 600;
-const LAST_LINES: usize = 20;
 
 pub(super) struct Command(pub(super) CommandCheckSpec);
 
@@ -36,11 +36,7 @@ impl Check for Command {
         require_alive(&fork, "while the command ran")?;
         let outcome = match ran.failure {
             None => Outcome::judged(true, "exit status 0"),
-            Some(how) => {
-                let lines: Vec<&str> = ran.output.lines().collect();
-                let last = &lines[lines.len().saturating_sub(LAST_LINES)..];
-                Outcome::judged(false, how).with_evidence(last.iter().copied())
-            }
+            Some(how) => Outcome::judged(false, how).with_evidence(last_lines(&ran.output)),
         };
         Ok(outcome.expecting("exit status 0").with_value("command", &spec.command))
     }

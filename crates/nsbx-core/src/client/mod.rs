@@ -236,3 +236,6 @@ impl std::fmt::Debug for Client {
 pub(crate) fn error_reply(request: &Request, error: &str) -> Error {
     Error::new(ErrorKind::ErrorReply, format!("{request} was answered with an error: {error}"))
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,14 +1,14 @@
-//! Private folders, and files that are replaced whole or not at all.
+//! Reading and writing files: privately, within limits, and whole or not at all.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use tempfile::NamedTempFile;
 
-use crate::Result;
 use crate::error::IoContext;
+use crate::{Result, paths};
 
 /// Makes a folder, and any missing parent, for its owner only.
 pub fn make_dir(path: &Utf8Path) -> Result<()> {
@@ -16,10 +16,15 @@ pub fn make_dir(path: &Utf8Path) -> Result<()> {
 }
 
 /// Options that create a file for its owner only.
-pub fn private() -> OpenOptions {
+pub(crate) fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.mode(0o600);
     options
+}
+
+/// Opens a private file for adding to its end, making it if need be.
+pub fn open_to_append(path: &Utf8Path) -> Result<File> {
+    private().append(true).create(true).open(path).at("open", path)
 }
 
 /// Replaces `path` with a private file, so that it survives a power cut.
@@ -31,7 +36,7 @@ pub fn write_durably(path: &Utf8Path, bytes: &[u8]) -> Result<()> {
 }
 
 /// Replaces `path` with a private file, for state that a power cut makes moot.
-pub fn write_atomically(path: &Utf8Path, bytes: &[u8]) -> Result<()> {
+pub(crate) fn write_atomically(path: &Utf8Path, bytes: &[u8]) -> Result<()> {
     stage(path, bytes)?.persist(path).map(drop).at("write", path)
 }
 
@@ -55,6 +60,39 @@ pub fn parent(path: &Utf8Path) -> &Utf8Path {
 /// Renames `from`, naming `to` in the error.
 pub fn rename(from: &Utf8Path, to: &Utf8Path) -> Result<()> {
     fs::rename(from, to).at("put in place", to)
+}
+
+/// Removes a file if it exists.
+pub fn remove(file: &Utf8Path) -> Result<()> {
+    if file.exists() { fs::remove_file(file).at("remove", file) } else { Ok(()) }
+}
+
+/// Copies a file, or what a link leads to, to the new file `dest`, and gives that this mode.
+pub fn copy_with_mode(source: &Utf8Path, dest: &Utf8Path, mode: u32) -> Result<()> {
+    nsbx_snapshot::clone_file(&paths::resolve(source), dest)?;
+    fs::set_permissions(dest, Permissions::from_mode(mode)).at("set the mode of", dest)
+}
+
+/// Whether a file begins with `#!`.
+pub fn is_script(path: &Utf8Path) -> Result<bool> {
+    let mut magic = [0; 2];
+    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).at("read", path)?;
+    Ok(magic == *b"#!")
+}
+
+/// The last `limit` bytes of a file as text, less any that come before `offset`.
+pub fn read_end(path: &Utf8Path, offset: u64, limit: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|mut file| {
+        file.seek(SeekFrom::Start(offset.max(file.metadata()?.len().saturating_sub(limit))))?;
+        file.take(limit).read_to_end(&mut bytes)
+    });
+    read.map(|_| String::from_utf8_lossy(&bytes).into_owned()).at("read", path)
+}
+
+/// Reads a file, and fails if it has more than `limit` bytes.
+pub(crate) fn read_small(path: &Utf8Path, limit: u64) -> io::Result<Vec<u8>> {
+    read_up_to(File::open(path)?, limit)
 }
 
 /// Reads at most `limit` bytes, and fails if there are more.

@@ -159,7 +159,7 @@ impl Fork {
         command.args(args).current_dir(dir).env_remove("NSBX_SANDBOX");
         command.envs(exports::pin(profile, live, nsbx.settings(), address, &self.binary));
         let mut ran = unattended(nsbx, fence, command, limit)?;
-        ran.output = ran.output.replace(&self.key, "[key]");
+        ran.output = token::hide(&ran.output, &self.key);
         Ok(ran)
     }
 }

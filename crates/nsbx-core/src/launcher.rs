@@ -154,8 +154,7 @@ impl Launcher {
     fn spawn(&self, slot: &Slot, mut command: Command, port: u16, key: &str) -> Result<Booting> {
         let (token, log_path) = (token::fresh()?, slot.log());
         files::make_dir(files::parent(&log_path))?;
-        let log =
-            files::private().append(true).create(true).open(&log_path).at("open", &log_path)?;
+        let log = files::open_to_append(&log_path)?;
         let log_start = log.metadata().at("inspect", &log_path)?.len();
         command.env(TOKEN_VAR, &token).stdin(Stdio::piped());
         command.stdout(log.try_clone().at("open", &log_path)?).stderr(log);

@@ -25,7 +25,7 @@ impl Lock {
     pub fn try_take(path: &Utf8Path) -> Result<Option<Self>> {
         files::make_dir(files::parent(path))?;
         loop {
-            let file = files::private().append(true).create(true).open(path).at("open", path)?;
+            let file = files::open_to_append(path)?;
             match file.try_lock() {
                 Ok(()) => {}
                 Err(TryLockError::WouldBlock) => return Ok(None),

@@ -58,6 +58,11 @@ pub fn is_within(inner: &Utf8Path, outer: &Utf8Path) -> bool {
         || identity(&outer).is_some_and(|id| inner.ancestors().any(|up| identity(up) == Some(id)))
 }
 
+/// `path` if it exists, or else the nearest folder above it that does.
+pub fn nearest_existing(path: &Utf8Path) -> &Utf8Path {
+    path.ancestors().find(|dir| dir.exists()).unwrap_or(path)
+}
+
 /// Whether either path is within the other.
 pub fn overlap(a: &Utf8Path, b: &Utf8Path) -> bool {
     is_within(a, b) || is_within(b, a)

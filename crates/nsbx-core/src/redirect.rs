@@ -1,6 +1,6 @@
 //! Turns values that lead to live into values that lead to a sandbox.
 
-use std::fs::{self, File};
+use std::fs::{self};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_snapshot::Patterns;
@@ -125,7 +125,7 @@ pub(crate) fn config_files<'a>(
         let is_config = entry.file_type().is_file()
             && entry.path().strip_prefix(data).is_ok_and(|relative| patterns.matches(relative));
         let Some(path) = Utf8Path::from_path(entry.path()).filter(|_| is_config) else { continue };
-        let bytes = File::open(path).and_then(|file| files::read_up_to(file, LARGEST_CONFIG));
+        let bytes = files::read_small(path, LARGEST_CONFIG);
         let Some(text) = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok()) else {
             continue;
         };

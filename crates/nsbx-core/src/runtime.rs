@@ -1,7 +1,7 @@
 //! Getting the binary that a sandbox will run.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs::{self};
+use std::os::unix::fs::MetadataExt;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_build::{Builder, Source};
@@ -10,7 +10,7 @@ use nsbx_snapshot::Digest;
 use crate::error::IoContext;
 use crate::launcher::Launcher;
 use crate::layout::Layout;
-use crate::{Error, ErrorKind, Provenance, Result, RuntimeKind, Settings};
+use crate::{Error, ErrorKind, Provenance, Result, RuntimeKind, Settings, files};
 
 /// Which binary a sandbox runs, when it is not live's own.
 #[derive(Clone, Debug)]
@@ -114,13 +114,8 @@ impl Launcher {
 
 /// Copies a binary to a new file: macOS kills a signed binary that is overwritten in place.
 pub(crate) fn install(binary: &Utf8Path, dest: &Utf8Path) -> Result<()> {
-    remove(dest)?;
-    nsbx_snapshot::clone_file(&crate::paths::resolve(binary), dest)?;
-    fs::set_permissions(dest, Permissions::from_mode(0o755)).at("set the mode of", dest)
-}
-
-pub(crate) fn remove(file: &Utf8Path) -> Result<()> {
-    if file.exists() { fs::remove_file(file).at("remove", file) } else { Ok(()) }
+    files::remove(dest)?;
+    files::copy_with_mode(binary, dest, 0o755)
 }
 
 /// Changes whenever the file does, and costs no read.

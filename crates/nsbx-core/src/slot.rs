@@ -1,7 +1,5 @@
 //! A folder in which one daemon runs: a sandbox's own, or a fork's.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -10,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::process::{Group, Stopped};
 use crate::record::Record;
-use crate::{Counts, ErrorKind, Result, excerpt};
+use crate::{Counts, ErrorKind, Result, excerpt, files, token};
 
 const TAIL_BYTES: u64 = 4096;
 
@@ -81,14 +79,8 @@ impl Slot {
 
     /// The last lines that were logged after `offset`, without the key.
     pub(crate) fn log_tail(&self, offset: u64, key: &str) -> String {
-        let mut bytes = Vec::new();
         // A log that cannot be read must not hide the failure that it would explain.
-        let _ = File::open(self.log()).and_then(|mut log| {
-            let start = offset.max(log.metadata()?.len().saturating_sub(TAIL_BYTES));
-            log.seek(SeekFrom::Start(start))?;
-            log.take(TAIL_BYTES).read_to_end(&mut bytes)
-        });
-        let text = String::from_utf8_lossy(&bytes).replace(key, "[key]");
-        excerpt::last_lines(&text).join("\n")
+        let end = files::read_end(&self.log(), offset, TAIL_BYTES).unwrap_or_default();
+        excerpt::last_lines(&token::hide(&end, key)).join("\n")
     }
 }

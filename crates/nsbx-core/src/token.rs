@@ -1,4 +1,4 @@
-//! Random words.
+//! Random words, such as keys, and keeping them out of sight.
 
 use crate::{Error, ErrorKind, Result};
 
@@ -9,4 +9,9 @@ pub fn fresh() -> Result<String> {
         Error::new(ErrorKind::Io, "cannot get random bytes").caused_by(cause.to_string())
     })?;
     Ok(hex::encode(bytes))
+}
+
+/// `text`, with a mark wherever it holds `key`.
+pub(crate) fn hide(text: &str, key: &str) -> String {
+    text.replace(key, "[key]")
 }

@@ -82,7 +82,7 @@ fn require_placed_safely(plan: &Cutover, settings: &Settings) -> Result<()> {
             ));
         }
         let resolved = paths::resolve(path);
-        let dir = nearest_existing(files::parent(&resolved));
+        let dir = paths::nearest_existing(files::parent(&resolved));
         if !is_writable(dir) {
             let hint = "run this as live's owner, outside any fenced shell";
             return Err(refusal(format!("cannot write in {dir}"), hint));
@@ -97,7 +97,7 @@ fn require_space(plan: &Cutover) -> Result<()> {
     let store = nsbx_snapshot::disk_use(&data_dir)?;
     let incoming = plan.data_from.as_deref().map(nsbx_snapshot::disk_use).transpose()?;
     let wants = [
-        (nearest_existing(&plan.backup), store * COPIES_IN_BACKUP),
+        (paths::nearest_existing(&plan.backup), store * COPIES_IN_BACKUP),
         (files::parent(&data_dir), store + incoming.unwrap_or(0)),
     ];
     let mut by_device = BTreeMap::new();
@@ -124,10 +124,6 @@ fn obstacle_to_swap(data_dir: &Utf8Path) -> Result<Option<String>> {
     } else {
         (!is_writable(parent)).then(|| format!("cannot write in {parent}"))
     })
-}
-
-fn nearest_existing(path: &Utf8Path) -> &Utf8Path {
-    path.ancestors().find(|dir| dir.exists()).unwrap_or(path)
 }
 
 fn is_writable(dir: &Utf8Path) -> bool {

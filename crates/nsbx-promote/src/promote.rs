@@ -1,9 +1,6 @@
 //! The gates that a sandbox must pass to be promoted.
 
-use std::fs::File;
-use std::io::Read;
-
-use nsbx_core::internal::{IoContext, Live, paths};
+use nsbx_core::internal::{Live, files, paths};
 use nsbx_core::{Digest, Result, Sandbox};
 use nsbx_rails::{Standing, Validation};
 
@@ -156,9 +153,8 @@ fn require_same_live(sandbox: &Sandbox, live: &Live) -> Result<Binary> {
 /// A script in the program's place would be taken for a wrapper, and no later command could tell
 /// which binary is live's.
 fn require_no_script(sandbox: &Sandbox) -> Result<()> {
-    let (binary, mut magic) = (sandbox.binary_path(), [0; 2]);
-    File::open(&binary).and_then(|mut file| file.read_exact(&mut magic)).at("read", &binary)?;
-    if magic == *b"#!" {
+    let binary = sandbox.binary_path();
+    if files::is_script(&binary)? {
         return Err(refusal(
             format!("{binary} is a script, so it cannot become the job's program"),
             "promote the binary itself, or start live through a wrapper that reads `live.binary_var`",

@@ -63,8 +63,7 @@ impl Watcher {
     /// Starts it, and waits until it has read the journal and found the service manager.
     pub(crate) fn arm(&self, nsbx: &Nsbx, folder: &Utf8Path) -> Result<Armed> {
         let (settings, log_path) = (nsbx.settings(), Folder(folder).watcher_log());
-        let log =
-            files::private().append(true).create(true).open(&log_path).at("open", &log_path)?;
+        let log = files::open_to_append(&log_path)?;
         let (input, lifeline) = io::pipe().at("run", &self.program)?;
         let child = detach(&mut Command::new(&self.program))
             .args(&self.args)

@@ -1,12 +1,10 @@
 //! What the checks of one run work on.
 
 use std::cell::OnceCell;
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::{Baseline, IoContext, Live, Reporter, Scratch, files, paths};
+use nsbx_core::internal::{Baseline, Live, Reporter, Scratch, files};
 use nsbx_core::{Client, Counts, Digest, Error, ErrorKind, Fork, Profile, Result, Sandbox};
 use nsbx_snapshot::Inventory;
 
@@ -57,8 +55,7 @@ impl Binary {
         let scratch = Scratch::new(sandbox.nsbx())?;
         let path = scratch.dir().join("bin").join(&sandbox.manifest().binary_name);
         files::make_dir(files::parent(&path))?;
-        nsbx_snapshot::clone_file(&paths::resolve(binary), &path)?;
-        std::fs::set_permissions(&path, Permissions::from_mode(0o500)).at("protect", &path)?;
+        files::copy_with_mode(binary, &path, 0o500)?;
         Ok(Self { sha256: Digest::of_file(&path)?, path, _scratch: scratch })
     }
 }

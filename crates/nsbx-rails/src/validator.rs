@@ -1,7 +1,7 @@
 //! Running the checks, and storing their verdict.
 
 use jiff::Timestamp;
-use nsbx_core::internal::{IoContext, Record, files};
+use nsbx_core::internal::{Record, files};
 use nsbx_core::{Error, ErrorKind, Result, Sandbox};
 
 use crate::accept::Accepted;
@@ -106,7 +106,7 @@ fn clear_the_way(sandbox: &Sandbox, is_complete: bool) -> Result<()> {
     match Validation::of(sandbox) {
         Err(error) if error.kind() == ErrorKind::NewerFormat => Err(error),
         _ if is_complete && path.exists() => {
-            std::fs::remove_file(&path).at("remove", &path)?;
+            files::remove(&path)?;
             files::sync_parent(&path)
         }
         _ => Ok(()),

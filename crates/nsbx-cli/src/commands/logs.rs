@@ -1,10 +1,10 @@
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::time::Duration;
 
 use camino::Utf8Path;
 use clap::Args;
-use nsbx_core::internal::IoContext;
+use nsbx_core::internal::{IoContext, files};
 use nsbx_core::{Error, ErrorKind, Result};
 use serde_json::json;
 
@@ -64,10 +64,5 @@ pub(super) fn pass_on(file: &mut File, out: &mut impl Write) -> io::Result<()> {
 
 /// The last mebibyte of a file, as text.
 pub(super) fn end_of(path: &Utf8Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|mut file| {
-        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MOST_IN_JSON)))?;
-        file.take(MOST_IN_JSON).read_to_end(&mut bytes)
-    });
-    read.map(|_| String::from_utf8_lossy(&bytes).into_owned()).at("read", path)
+    files::read_end(path, 0, MOST_IN_JSON)
 }

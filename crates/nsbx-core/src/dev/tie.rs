@@ -79,7 +79,7 @@ impl Tie {
     }
 
     pub(super) fn forget(&self, nsbx: &Nsbx) -> Result<()> {
-        crate::runtime::remove(&file(nsbx, &self.name))
+        files::remove(&file(nsbx, &self.name))
     }
 
     /// A sandbox is this tie's if `dev` made it, or if it builds from the worktree.

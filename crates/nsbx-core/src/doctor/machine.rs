@@ -6,7 +6,7 @@ use super::{Finding, Severity};
 use crate::error::IoContext;
 use crate::live::Live;
 use crate::profile::spec::Manager;
-use crate::{Entry, FenceReport, Nsbx, Profile, Result, Settings, State};
+use crate::{Entry, FenceReport, Nsbx, Profile, Result, Settings, State, paths};
 
 /// The snapshot and the clone.
 const COPIES_FOR_A_SANDBOX: u64 = 2;
@@ -22,7 +22,7 @@ pub(super) fn storage(settings: &Settings, live: Option<&Live>) -> Vec<Finding> 
 fn try_storage(settings: &Settings, live: Option<&Live>) -> Result<Vec<Finding>> {
     let root = &settings.root;
     live.iter().try_for_each(|live| live.protected.refuse_folder("the state root", root))?;
-    let existing = root.ancestors().find(|dir| dir.exists()).unwrap_or(root);
+    let existing = paths::nearest_existing(root);
     existing.read_dir().at("keep sandboxes in", existing)?;
     rustix::fs::access(existing.as_std_path(), Access::WRITE_OK).at("write in", existing)?;
     let to_come = if existing == root { "" } else { ", which the first sandbox makes" };

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Finding;
 use crate::profile::spec::{ApiSpec, Route, Spec};
-use crate::{Client, ErrorKind, Nsbx, Profile, Reply, Request, Result};
+use crate::{Client, ErrorKind, Nsbx, Profile, Reply, Request, Result, token};
 
 /// A dotted key with a new value.
 pub(super) type Setting = (String, toml::Value);
@@ -90,8 +90,8 @@ impl Mender {
         let is_silent = checked.as_ref().is_err_and(|error| error.kind() == ErrorKind::NoReply);
         let reply = (!is_silent).then(|| send(&self.client(), route, subject.values).ok());
         let output = reply.flatten().map(|(request, reply)| {
-            format!("{request}: {} {}", reply.status, reply.excerpt())
-                .replace(self.client.key(), "[key]")
+            let shown = format!("{request}: {} {}", reply.status, reply.excerpt());
+            token::hide(&shown, self.client.key())
         });
         let error = match checked {
             Ok(value) => {
@@ -99,7 +99,7 @@ impl Mender {
             }
             Err(error) => error,
         };
-        let message = error.describe().replace(self.client.key(), "[key]");
+        let message = token::hide(&error.describe(), self.client.key());
         // Most errors quote the reply themselves.
         let output =
             output.filter(|_| error.kind() != ErrorKind::ErrorReply && !message.contains('{'));

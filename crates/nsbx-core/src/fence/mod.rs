@@ -140,7 +140,7 @@ impl Fence {
         let mut moved = Vec::new();
         for (var, usual, name) in [("TMPDIR", temp, "tmp"), ("XDG_CACHE_HOME", cache, "cache")] {
             let usual = paths::resolve(&usual);
-            let nearest = usual.ancestors().find(|dir| dir.exists()).unwrap_or(&usual);
+            let nearest = paths::nearest_existing(&usual);
             let is_blocked = cfg!(target_os = "linux")
                 && !self.report.is_off()
                 && self.denied.paths.iter().any(|path| path.starts_with(nearest));

@@ -1,7 +1,6 @@
 //! Live's job, from an XML or binary property list.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::Cursor;
 use std::time::Duration;
 
@@ -49,9 +48,8 @@ pub fn read(path: &Utf8Path) -> Result<Job> {
         Error::new(ErrorKind::Live, format!("cannot read live's plist {path}"))
             .with_hint("check it with `plutil -lint`")
     };
-    let bytes = File::open(path)
-        .and_then(|file| files::read_up_to(file, LARGEST_PLIST))
-        .map_err(|cause| broken().caused_by(cause))?;
+    let bytes =
+        files::read_small(path, LARGEST_PLIST).map_err(|cause| broken().caused_by(cause))?;
     let plist: Plist =
         plist::from_bytes(&bytes).map_err(|cause| broken().caused_by(in_words(&cause, &bytes)))?;
 

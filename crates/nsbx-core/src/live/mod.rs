@@ -4,8 +4,6 @@ pub mod launchd;
 pub mod systemd;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::Read;
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
@@ -13,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::IoContext;
 use crate::profile::spec::{LiveSpec, Manager};
-use crate::{Client, Error, ErrorKind, Profile, Result, Settings, paths};
+use crate::{Client, Error, ErrorKind, Profile, Result, Settings, files, paths};
 
 /// engram and its soul. No profile can lift these.
 pub(crate) const ALWAYS_PROTECTED_PORTS: [u16; 2] = [8742, 7770];
@@ -189,9 +187,7 @@ impl Job {
     /// A wrapper may set live's port and folder itself, so it is never run for a sandbox.
     pub(crate) fn program_unless_wrapper(&self, spec: &LiveSpec) -> Result<Utf8PathBuf> {
         let program = self.program.clone().ok_or_else(|| unknown("binary", "`live.binary`"))?;
-        let mut magic = [0; 2];
-        let is_read = File::open(&program).and_then(|mut file| file.read_exact(&mut magic)).is_ok();
-        if is_interpreter(&program) || (is_read && magic == *b"#!") {
+        if is_interpreter(&program) || files::is_script(&program).unwrap_or(false) {
             let in_job = match spec.binary_var.as_str() {
                 "" => String::new(),
                 name => format!(", or {name} in the job"),

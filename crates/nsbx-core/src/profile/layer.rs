@@ -1,7 +1,5 @@
 //! One profile file, and errors that point into it.
 
-use std::fs::File;
-
 use camino::{Utf8Path, Utf8PathBuf};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
@@ -37,8 +35,7 @@ impl Layer {
     pub(super) fn read(file: &Utf8Path, settings: &Settings) -> Result<Self> {
         let unreadable =
             || Error::new(ErrorKind::Profile, format!("cannot read the profile {file}"));
-        let bytes = File::open(file).and_then(|source| files::read_up_to(source, LARGEST_FILE));
-        let bytes = bytes.map_err(|cause| {
+        let bytes = files::read_small(file, LARGEST_FILE).map_err(|cause| {
             unreadable()
                 .caused_by(cause)
                 .with_hint("check --profile, NSBX_PROFILE and `extends`; `nsbx init` writes one")

@@ -14,7 +14,7 @@ use self::record::{Recording, Tee};
 pub use self::unattended::Unattended;
 pub(crate) use self::unattended::unattended;
 use crate::sandbox::notices;
-use crate::{Error, ErrorKind, Request, Result, Sandbox};
+use crate::{Error, ErrorKind, Request, Result, Sandbox, token};
 
 /// Where a command's output goes, besides its record. It reads this process's standard input.
 #[non_exhaustive]
@@ -60,7 +60,7 @@ impl Sandbox {
         command.args(args).envs(self.exports()).current_dir(settings.cwd());
 
         let shown =
-            words.iter().map(|word| word.as_ref().to_string_lossy().replace(self.key(), "[key]"));
+            words.iter().map(|word| token::hide(&word.as_ref().to_string_lossy(), self.key()));
         let mut recording = Recording::begin(self, shown.collect())?;
         let Recording { stdout, stderr, record, started } = &mut recording;
         // The clock starts with the command, not with the fence.

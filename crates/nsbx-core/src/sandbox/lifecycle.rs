@@ -8,7 +8,7 @@ use crate::launcher::Launcher;
 use crate::live::Live;
 use crate::readiness::Booted;
 use crate::record::Record;
-use crate::{Counts, Error, ErrorKind, Profile, Result, Sandbox, State, Stopped, runtime};
+use crate::{Counts, Error, ErrorKind, Profile, Result, Sandbox, State, Stopped, files};
 
 /// Counts are a courtesy here: a hung daemon must not hold up its own stop.
 const COUNTS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -55,7 +55,7 @@ impl Sandbox {
         self.halt()?;
         // The counts may have new names.
         self.layout.slot().update(|record| record.counts = None)?;
-        runtime::remove(&self.layout.verdict())?;
+        files::remove(&self.layout.verdict())?;
         baseline.write(&self.layout.baseline())?;
         corrected.secrets.write(&self.layout.secrets())?;
         corrected.profile.store_as(&self.layout.profile())?;

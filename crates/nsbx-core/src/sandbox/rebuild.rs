@@ -45,8 +45,8 @@ impl Sandbox {
             self.boot(&launcher)?;
         }
         self.adopt(placed, &runtime, changed)?;
-        runtime::remove(&next)?;
-        runtime::remove(&self.previous_binary())?;
+        files::remove(&next)?;
+        files::remove(&self.previous_binary())?;
         nsbx_snapshot::remove_tree(&self.spare())?;
         Ok(Rebuilt { changed, saved_as })
     }
@@ -109,7 +109,7 @@ impl Sandbox {
     /// The manifest is the commit point: until it names the new binary, the old one comes back.
     fn adopt(&mut self, placed: Placed, runtime: &Runtime, changed: bool) -> Result<()> {
         if changed {
-            runtime::remove(&self.layout.verdict())?;
+            files::remove(&self.layout.verdict())?;
         }
         self.manifest.binary_sha256 = placed.sha256;
         self.manifest.binary_stamp = runtime::stamp(&self.binary_path())?;
@@ -143,7 +143,7 @@ impl Sandbox {
             self.layout.slot().stop(Duration::ZERO)?;
             files::rename(&previous, &binary)?;
         }
-        runtime::remove(&previous)?;
+        files::remove(&previous)?;
         Ok(is_swapped)
     }
 

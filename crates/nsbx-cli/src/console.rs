@@ -1,8 +1,10 @@
 //! Results on standard output, as text or JSON, and everything else on standard error.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use nsbx_core::internal::shell;
 use nsbx_core::{Error, ErrorKind, Observer, Result};
 use serde::Serialize;
 use serde_json::json;
@@ -43,6 +45,14 @@ impl Console {
             writeln!(anstream::stdout(), "{}", text().trim_end())
         };
         Self::written(written)
+    }
+
+    /// Prints variables for `eval`, byte for byte, or as an object under `--json`.
+    pub(crate) fn finish_with_exports(&self, variables: &BTreeMap<String, String>) -> Result<Exit> {
+        match self.json {
+            true => self.finish(variables, String::new),
+            false => Self::written(io::stdout().write_all(shell::exports(variables).as_bytes())),
+        }
     }
 
     /// A reader that has seen enough, such as `head`, is no failure.

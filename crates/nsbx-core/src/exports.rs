@@ -55,11 +55,3 @@ pub(crate) fn pin(
     pinned.insert("SBX_BIN".into(), binary.to_string());
     pinned
 }
-
-/// `export` lines for any POSIX shell. Each value stays text.
-pub fn script(exports: &BTreeMap<String, String>) -> String {
-    let quoter = shlex::Quoter::new().allow_nul(true);
-    (exports.iter())
-        .map(|(name, value)| format!("export {name}={}\n", quoter.quote(value).unwrap_or_default()))
-        .collect()
-}

@@ -54,6 +54,7 @@ mod runtime;
 mod sandbox;
 mod scratch;
 mod settings;
+mod shell;
 mod slot;
 mod template;
 mod token;
@@ -105,15 +106,16 @@ pub mod internal {
     pub use crate::run::Unattended;
     pub use crate::scratch::Scratch;
 
-    pub mod exports {
-        pub use crate::exports::script;
-    }
     pub mod files {
         pub use crate::files::*;
     }
     pub mod paths {
         pub use crate::paths::*;
     }
+    pub mod shell {
+        pub use crate::shell::*;
+    }
+
     pub mod token {
         pub use crate::token::*;
     }

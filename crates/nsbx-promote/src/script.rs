@@ -2,8 +2,8 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use camino::Utf8Path;
 use nsbx_core::Result;
+use nsbx_core::internal::shell::{self, quoted};
 use nsbx_core::internal::{IoContext, paths};
 
 use crate::Cutover;
@@ -13,21 +13,11 @@ use crate::service::Commands;
 
 const MODE_BITS: u32 = 0o7777;
 
-/// The words as a shell must be given them.
-pub(crate) fn command_line(words: &[&str]) -> String {
-    // Only a NUL cannot be quoted, and no path or label holds one.
-    shlex::try_join(words.iter().copied()).unwrap_or_default()
-}
-
-fn quoted(path: &Utf8Path) -> String {
-    command_line(&[path.as_str()])
-}
-
 /// Prose goes in as arguments of `:`, because zsh knows no `#` comments in what is pasted.
 pub(crate) fn text(plan: &Cutover, had_definition: bool, commands: &Commands) -> Result<String> {
     let folder = Folder(&plan.backup);
-    let remark = |text: &str| command_line(&[":", text]);
-    let mark = quoted(&Backups::holding(&plan.backup).mark_path());
+    let remark = |text: &str| shell::line(&[":", text]);
+    let mark = quoted(Backups::holding(&plan.backup).mark_path());
     let mut lines = vec![
         remark(&format!("Undoes {}. Paste all of this, or run it with sh.", folder.id())),
         remark("With restore_store=yes the backup also replaces the store, which is kept."),
@@ -40,7 +30,7 @@ pub(crate) fn text(plan: &Cutover, had_definition: bool, commands: &Commands) ->
     lines.extend(commands.reload.iter().cloned());
     lines.extend(restore_store(plan)?);
     lines.extend(commands.start.iter().cloned());
-    let id = command_line(&[&format!("/{}\"", folder.id())]);
+    let id = quoted(format!("/{}\"", folder.id()));
     lines.push(format!("if grep -qsF {id} {mark}; then rm {mark}; fi"));
     lines.push(")\n".into());
     Ok(lines.join("\n"))
@@ -50,8 +40,8 @@ pub(crate) fn text(plan: &Cutover, had_definition: bool, commands: &Commands) ->
 fn restore_definition(plan: &Cutover, had_definition: bool) -> String {
     let saved = Folder(&plan.backup).old_definition(&plan.definition);
     match had_definition {
-        true => command_line(&["cp", saved.as_str(), plan.definition.as_str()]),
-        false => command_line(&["rm", "-f", plan.definition.as_str()]),
+        true => shell::line(&["cp", saved.as_str(), plan.definition.as_str()]),
+        false => shell::line(&["rm", "-f", plan.definition.as_str()]),
     }
 }
 
@@ -60,15 +50,15 @@ fn restore_definition(plan: &Cutover, had_definition: bool) -> String {
 fn restore_store(plan: &Cutover) -> Result<Vec<String>> {
     let (folder, live) = (Folder(&plan.backup), paths::resolve(&plan.data_dir));
     let present = live.metadata().at("inspect", &live)?;
-    let (live, record) = (quoted(&live), quoted(&folder.record()));
+    let (live, record) = (quoted(&live), quoted(folder.record()));
     let is_final = format!("grep -qE '\"phase\": \"(starting|watching)\"' {record}");
     Ok(vec![
         format!("if [ $restore_store = yes ] && {is_final}; then"),
-        format!("  kept=$(mktemp -d {})", quoted(&plan.backup.join("store-displaced.XXXXXX"))),
+        format!("  kept=$(mktemp -d {})", quoted(plan.backup.join("store-displaced.XXXXXX"))),
         format!(
             r#"  find {live} -mindepth 1 -maxdepth 1 -exec sh -c 'mv "$@" "$0"' "$kept" {{}} +"#
         ),
-        format!("  cp -Rp {}/. {live}", quoted(&folder.store())),
+        format!("  cp -Rp {}/. {live}", quoted(folder.store())),
         format!("  chmod {:o} {live}", present.mode() & MODE_BITS),
         "fi".into(),
     ])

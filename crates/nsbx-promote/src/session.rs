@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
-use nsbx_core::internal::{Live, Process, Record, wait};
+use nsbx_core::internal::{Live, Process, Record, shell, wait};
 use nsbx_core::{Counts, Error, ErrorKind, Nsbx, Profile, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::backups::Backups;
 use crate::journal::{Journal, Phase};
-use crate::script::command_line;
 use crate::service::{self, JobState, Service};
 use crate::swap::{self, Purpose, Swap};
 use crate::{Outcome, Report, verify};
@@ -129,7 +128,7 @@ impl Session {
 
     fn instructions(&self) -> Vec<String> {
         let folder = self.journal.folder();
-        let by_hand = command_line(&["sh", folder.script().as_str()]);
+        let by_hand = shell::line(&["sh", folder.script().as_str()]);
         let retry = match self.journal.before {
             Some(_) => "mend that fault, then run `nsbx rollback --i-approve-prod-cutover`",
             None => "live did not answer before this either; `nsbx rollback --data` goes further",

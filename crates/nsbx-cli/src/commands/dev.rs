@@ -1,5 +1,6 @@
 use camino::{Utf8Path, Utf8PathBuf};
 use clap::Args;
+use nsbx_core::internal::shell;
 use nsbx_core::{DevOptions, Result};
 use serde::Serialize;
 
@@ -84,7 +85,7 @@ fn describe(outcome: &Outcome<'_>) -> String {
         }
         None => "none: the pinned variables point at nothing".into(),
     };
-    let folder = shlex::try_quote(worktree.as_str()).unwrap_or_default();
+    let folder = shell::quoted(worktree);
     text::fields([
         ("branch", format!("{branch}{}", if outcome.resumed { " (resumed)" } else { "" })),
         ("worktree", worktree.to_string()),

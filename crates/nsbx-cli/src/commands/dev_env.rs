@@ -1,10 +1,6 @@
-use std::io::Write;
-
 use clap::Args;
 use nsbx_core::Result;
-use nsbx_core::internal::exports;
 
-use crate::console::Console;
 use crate::context::Context;
 use crate::exit::Exit;
 
@@ -18,10 +14,6 @@ pub(crate) struct DevEnv {
 
 impl DevEnv {
     pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
-        let pinned = context.nsbx.dev_exports(&self.name)?;
-        if context.console.is_json() {
-            return context.console.finish(&pinned, String::new);
-        }
-        Console::written(std::io::stdout().write_all(exports::script(&pinned).as_bytes()))
+        context.console.finish_with_exports(&context.nsbx.dev_exports(&self.name)?)
     }
 }

@@ -1,4 +1,5 @@
 use clap::Args;
+use nsbx_core::internal::shell;
 use nsbx_core::{Correction, Diagnosis, FenceReport, Finding, Nsbx, Protection, Result, Severity};
 
 use crate::context::Context;
@@ -92,7 +93,7 @@ fn protections(fence: &FenceReport) -> [String; 4] {
 
 fn how_to_apply(correction: &Correction, name: &str) -> String {
     let Correction { text, save_as, extends, .. } = correction;
-    let file = shlex::try_quote(save_as.as_str()).unwrap_or_default();
+    let file = shell::quoted(save_as);
     let for_good =
         extends.as_ref().map(|own| format!("For new sandboxes, set the same keys in {own}."));
     format!(

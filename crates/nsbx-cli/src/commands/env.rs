@@ -1,11 +1,7 @@
-use std::io::Write;
-
 use clap::Args;
 use nsbx_core::Result;
-use nsbx_core::internal::exports;
 
 use crate::args::Implied;
-use crate::console::Console;
 use crate::context::Context;
 use crate::exit::Exit;
 
@@ -22,11 +18,6 @@ pub(crate) struct Env {
 impl Env {
     pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
         let pinned = context.sandbox(self.sandbox.name.as_deref())?.exports();
-        match context.console.is_json() {
-            true => context.console.finish(&pinned, String::new),
-            false => {
-                Console::written(std::io::stdout().write_all(exports::script(&pinned).as_bytes()))
-            }
-        }
+        context.console.finish_with_exports(&pinned)
     }
 }

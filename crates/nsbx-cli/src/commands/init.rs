@@ -1,5 +1,6 @@
 use camino::Utf8PathBuf;
 use clap::Args;
+use nsbx_core::internal::shell;
 use nsbx_core::{JobSource, Profile, Result};
 use serde_json::json;
 
@@ -54,7 +55,7 @@ impl Init {
             let option = match Profile::chosen_file(nsbx.settings()).as_ref() == Some(path) {
                 true => String::new(),
                 false => {
-                    format!(" --profile {}", shlex::try_quote(path.as_str()).unwrap_or_default())
+                    format!(" --profile {}", shell::quoted(path))
                 }
             };
             format!("wrote {path}{todo}\nnext: nsbx doctor{option}")

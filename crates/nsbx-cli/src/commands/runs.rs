@@ -3,7 +3,7 @@ use std::io;
 
 use camino::Utf8PathBuf;
 use clap::Args;
-use nsbx_core::internal::IoContext;
+use nsbx_core::internal::{IoContext, shell};
 use nsbx_core::{Result, RunRecord, Sandbox};
 use serde::Serialize;
 
@@ -75,7 +75,7 @@ fn show(console: &Console, sandbox: &Sandbox, run: &RunRecord) -> Result<Exit> {
         return console.finish(&WithOutput::of(sandbox, run)?, String::new);
     }
     let about = format!("at {:.0}, against binary {}", run.started_at, run.binary_sha256.short());
-    console.say(&format!("$ {}\n{}", command_line(run), paint(FAINT, about)));
+    console.say(&format!("$ {}\n{}", shell::line(&run.command), paint(FAINT, about)));
     let [stdout, stderr] = sandbox.run_output(run).map(|path| File::open(&path).at("open", &path));
     Console::written(logs::pass_on(&mut stdout?, &mut io::stdout()))?;
     Console::written(logs::pass_on(&mut stderr?, &mut io::stderr()))?;
@@ -103,10 +103,10 @@ fn cells(run: &RunRecord) -> Vec<String> {
         text::seconds(run.wall_secs),
         run.binary_sha256.short(),
         text::counts(run.after.as_ref(), run.before.as_ref()),
-        command_line(run).replace(char::is_control, " ").chars().take(LONGEST_COMMAND).collect(),
+        shell::line(&run.command)
+            .replace(char::is_control, " ")
+            .chars()
+            .take(LONGEST_COMMAND)
+            .collect(),
     ]
-}
-
-fn command_line(run: &RunRecord) -> String {
-    shlex::try_join(run.command.iter().map(String::as_str)).unwrap_or_default()
 }

@@ -12,7 +12,9 @@ use super::tie::{Namesake, Tie};
 use crate::error::IoContext;
 use crate::live::{Live, Protected};
 use crate::redirect::{Address, Redirect};
-use crate::{Error, ErrorKind, Name, Nsbx, Profile, Result, Settings, exports, files, template};
+use crate::{
+    Error, ErrorKind, Name, Nsbx, Profile, Result, Settings, exports, files, shell, template,
+};
 
 pub(super) const PIN: &str = ".nsbx-env";
 pub(super) const ENVRC: &str = ".envrc";
@@ -139,9 +141,9 @@ fn script(nsbx: &Nsbx, tie: &Tie, program: Option<&Utf8Path>) -> Result<String> 
     let program = program.map_or("nsbx", Utf8Path::as_str);
     let fields = [
         ("name", tie.name.as_str()),
-        ("context", &exports::script(&context)),
-        ("program", &shlex::Quoter::new().allow_nul(true).quote(program).unwrap_or_default()),
-        ("exports", &exports::script(&exports_of(nsbx, tie)?)),
+        ("context", &shell::exports(&context)),
+        ("program", &shell::quoted(program)),
+        ("exports", &shell::exports(&exports_of(nsbx, tie)?)),
     ];
     Ok(template::fill(PIN_TEMPLATE, &fields.map(|(field, text)| (field, text.trim_end()))))
 }

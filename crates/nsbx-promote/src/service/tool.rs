@@ -6,11 +6,10 @@ use std::io::PipeWriter;
 use std::time::Duration;
 
 use camino::Utf8PathBuf;
-use nsbx_core::internal::{IoContext, detach, wait};
+use nsbx_core::internal::{IoContext, detach, shell, wait};
 use nsbx_core::{Error, ErrorKind, Result, Settings};
 
 use crate::preflight::refusal;
-use crate::script::command_line;
 
 /// Only a manager that hangs takes this long; some versions of `bootout` wait for the job.
 const LIMIT: Duration = Duration::from_secs(120);
@@ -42,7 +41,7 @@ impl Tool {
     }
 
     pub(super) fn line(&self, args: &[&str]) -> String {
-        command_line(&[&[self.name], args].concat())
+        shell::line(&[&[self.name], args].concat())
     }
 
     /// The command is out of the terminal's reach, so a second Ctrl-C cannot break an undo.

@@ -46,6 +46,13 @@ pub struct Probe {
     pub readings: Vec<Reading<Vec<String>>>,
 }
 
+impl Probe {
+    /// The ids that came back the first time, unless that request failed.
+    pub fn first_ids(&self) -> Option<&Vec<String>> {
+        self.readings.first()?.get().ok()
+    }
+}
+
 /// One item that must never be lost.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Keystone {

@@ -157,6 +157,11 @@ impl Error {
     }
 }
 
+/// An error from a gate, which has changed nothing.
+pub fn refusal(message: impl Into<String>, hint: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Refused, message).with_hint(hint)
+}
+
 /// Gives an I/O error the path that it concerns.
 pub trait IoContext<T> {
     /// Reads as "cannot `action` `path`".
@@ -201,15 +206,4 @@ impl From<nsbx_build::Error> for Error {
             source: std::error::Error::source(&error).map(|cause| cause.to_string().into()),
         }
     }
-}
-
-/// The candidate that `typed` is most likely a misspelling of.
-pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    const SIMILAR_ENOUGH: f64 = 0.75;
-    candidates
-        .into_iter()
-        .map(|candidate| (strsim::jaro_winkler(typed, candidate), candidate))
-        .filter(|(similarity, _)| *similarity >= SIMILAR_ENOUGH)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, candidate)| candidate)
 }

@@ -56,6 +56,7 @@ mod scratch;
 mod settings;
 mod shell;
 mod slot;
+mod spelling;
 mod template;
 mod token;
 mod wait;
@@ -91,7 +92,7 @@ pub use crate::settings::Settings;
 pub mod internal {
     pub use crate::baseline::{Baseline, Keystone, Probe, Reading};
     pub use crate::client::{LARGEST_BODY, Selector};
-    pub use crate::error::{IoContext, nearest};
+    pub use crate::error::{IoContext, refusal};
     pub use crate::event::Reporter;
     pub use crate::excerpt::{abridged, last_lines};
     pub use crate::fence::Fence;
@@ -105,6 +106,7 @@ pub mod internal {
     pub use crate::record::Record;
     pub use crate::run::Unattended;
     pub use crate::scratch::Scratch;
+    pub use crate::spelling::nearest;
 
     pub mod files {
         pub use crate::files::*;

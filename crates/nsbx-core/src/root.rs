@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use camino::Utf8PathBuf;
 
-use crate::error::nearest;
 use crate::event::Reporter;
 use crate::layout::Layout;
 use crate::lock::Lock;
 use crate::scratch::Scratch;
+use crate::spelling::nearest;
 use crate::{Error, ErrorKind, Name, Observer, Profile, Result, Sandbox, Settings, State, files};
 
 /// The sandboxes under one state root. Cloning it is cheap.

@@ -5,13 +5,12 @@ use std::{fmt, fs};
 use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
 use nsbx_core::internal::spec::LiveSpec;
-use nsbx_core::internal::{Lock, Record, backups_dir, files};
+use nsbx_core::internal::{Lock, Record, backups_dir, files, refusal};
 use nsbx_core::{Name, Nsbx, Result, Settings};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::Folder;
 use crate::journal::Journal;
-use crate::preflight::refusal;
 use crate::{Outcome, watcher};
 
 /// Names the folder of the cutover that is under way.

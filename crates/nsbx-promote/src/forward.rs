@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::{Live, Lock, Process, Record, files};
+use nsbx_core::internal::{Live, Lock, Process, Record, files, refusal};
 use nsbx_core::{Counts, Error, ErrorKind, Nsbx, Result, Sandbox};
 use nsbx_snapshot::Capture;
 
@@ -13,7 +13,6 @@ use crate::folder::Folder;
 use crate::journal::{Journal, Phase, identity};
 use crate::learnt::{self, Contents};
 use crate::plan::{Source, Work};
-use crate::preflight::refusal;
 use crate::reading::Reading;
 use crate::session::{Secrets, Session};
 use crate::steps::{Action, Forward};

@@ -8,18 +8,17 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::ControlFlow;
 
 use camino::Utf8Path;
+use nsbx_core::internal::refusal;
 use nsbx_core::{Counts, Error, Fork, Result, Sandbox};
 use nsbx_snapshot::Inventory;
 
-use crate::preflight::refusal;
 use crate::reading::Reading;
-use crate::swap::lives_own;
 
 const FILES_NAMED: usize = 3;
 
 /// Fails unless `store`, which is live's or a copy of it, holds the snapshot's bytes.
 pub(crate) fn require_same_files(sandbox: &Sandbox, store: &Utf8Path, now: &Counts) -> Result<()> {
-    let (manifest, own) = (sandbox.manifest(), lives_own(sandbox.profile())?);
+    let (manifest, own) = (sandbox.manifest(), sandbox.profile().non_data_files()?);
     let present = Inventory::of(store, sandbox.nsbx().reporter())?.without(&own);
     let changes = manifest.files.without(&own).changes(&present);
     if changes.is_empty() {

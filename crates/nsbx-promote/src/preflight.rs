@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 
 use camino::Utf8Path;
-use nsbx_core::internal::{IoContext, Live, files, given, paths};
-use nsbx_core::{Error, ErrorKind, Profile, Result, Settings};
+use nsbx_core::internal::{IoContext, Live, files, given, paths, refusal};
+use nsbx_core::{Error, Profile, Result, Settings};
 use rustix::fs::Access;
 
 use crate::Cutover;
@@ -15,10 +15,6 @@ use crate::service::{Pointer, Service};
 const COPIES_IN_BACKUP: u64 = 3;
 /// For the binary, the journal and growth.
 const SPARE_BYTES: u64 = 64 << 20;
-
-pub(crate) fn refusal(message: impl Into<String>, hint: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Refused, message).with_hint(hint)
-}
 
 /// Live as it is now, if its job says all that a cutover depends on.
 pub(crate) fn discover(profile: &Profile, settings: &Settings) -> Result<Live> {

@@ -1,13 +1,13 @@
 //! The gates that a sandbox must pass to be promoted.
 
-use nsbx_core::internal::{Live, files, paths};
+use nsbx_core::internal::{Live, files, paths, refusal};
 use nsbx_core::{Digest, Result, Sandbox};
 use nsbx_rails::{Standing, Validation};
 
 use crate::backups::Backups;
 use crate::definition::{self, Edit};
 use crate::plan::{Source, Work};
-use crate::preflight::{self, as_refusal, refusal};
+use crate::preflight::{self, as_refusal};
 use crate::service::{self, Pointer};
 use crate::{Binary, Cutover, Evidence, Kind, Plan, install, learnt, steps, verify};
 

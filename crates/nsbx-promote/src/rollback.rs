@@ -1,7 +1,7 @@
 //! Planning the way back from a finished promote, or from a cutover that was cut short.
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::{Live, nearest, paths};
+use nsbx_core::internal::{Live, nearest, paths, refusal};
 use nsbx_core::{Error, ErrorKind, Nsbx, Profile, Result};
 
 use crate::backups::Backups;
@@ -9,7 +9,7 @@ use crate::definition::{self, Edit};
 use crate::folder::Folder;
 use crate::journal::{Journal, Phase};
 use crate::plan::{Source, Work};
-use crate::preflight::{self, as_refusal, refusal};
+use crate::preflight::{self, as_refusal};
 use crate::service::{self, Pointer, Service};
 use crate::session::Session;
 use crate::{Binary, Cutover, Kind, Outcome, Plan, Unfinished, steps, unfinished};

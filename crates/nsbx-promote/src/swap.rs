@@ -31,12 +31,6 @@ pub(crate) enum Purpose {
     Repair,
 }
 
-/// What belongs to live, whatever data it serves: its config, and what the profile excludes.
-pub(crate) fn lives_own(profile: &Profile) -> Result<Patterns> {
-    let store = &profile.spec().store;
-    Ok(Patterns::new(&[&store.exclude[..], &store.config[..]].concat())?)
-}
-
 /// Beside live's folder, since a swap cannot cross filesystems.
 pub(crate) fn aside(data_dir: &Utf8Path, folder: Folder<'_>, purpose: Purpose) -> Utf8PathBuf {
     let suffix = match purpose {
@@ -60,7 +54,7 @@ impl Swap {
         let live = paths::resolve(data_dir);
         nsbx_snapshot::remove_tree(&aside)?;
         nsbx_snapshot::clone_tree(source, &aside, reporter)?;
-        remove_matching(&aside, &lives_own(profile)?).at("prepare", &aside)?;
+        remove_matching(&aside, &profile.non_data_files()?).at("prepare", &aside)?;
         let model = live.metadata().at("inspect", &live)?;
         hand_over(&aside, &model).at("set the owner and mode of", &aside)?;
         nsbx_snapshot::sync_tree(&aside)?;
@@ -80,7 +74,7 @@ impl Swap {
         if self.is_in() {
             return Ok(());
         }
-        let own = lives_own(profile)?;
+        let own = profile.non_data_files()?;
         remove_matching(&self.aside, &own).at("prepare", &self.aside)?;
         link_matching(&self.live, &self.aside, &own).at("carry live's config to", &self.aside)?;
         nsbx_snapshot::sync_tree(&self.aside)?;

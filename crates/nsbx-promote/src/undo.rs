@@ -3,12 +3,11 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use nsbx_core::internal::{Process, files};
+use nsbx_core::internal::{Process, files, refusal};
 use nsbx_core::{Error, ErrorKind, Nsbx, Result};
 
 use crate::backups::Backups;
 use crate::journal::{Journal, Phase, this_process};
-use crate::preflight::refusal;
 use crate::session::Session;
 use crate::steps::{self, Action, Back};
 use crate::swap::{self, Purpose, Swap};

@@ -2,7 +2,7 @@
 
 use camino::Utf8Path;
 use nsbx_core::{Digest, Profile, Result, Sandbox};
-use nsbx_snapshot::{Inventory, Patterns};
+use nsbx_snapshot::Inventory;
 
 /// The digest of the sandbox's present data. See [`data_digest_of`].
 pub fn data_digest(sandbox: &Sandbox) -> Result<Digest> {
@@ -16,7 +16,5 @@ pub fn data_digest_of(profile: &Profile, dir: &Utf8Path) -> Result<Digest> {
 }
 
 pub(crate) fn digest(profile: &Profile, files: &Inventory) -> Result<Digest> {
-    let store = &profile.spec().store;
-    let left_out = Patterns::new(&[&store.exclude[..], &store.config[..]].concat())?;
-    Ok(files.without(&left_out).digest())
+    Ok(files.without(&profile.non_data_files()?).digest())
 }

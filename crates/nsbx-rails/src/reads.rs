@@ -16,7 +16,7 @@ impl Read {
         let mut reads = Vec::from_iter(baseline.counts.get().ok().map(|_| Self::Counts));
         let can_fetch = !profile.spec().api.fetch.path.is_empty();
         for probe in &baseline.probes {
-            let Some(Ok(ids)) = probe.readings.first().map(|ids| ids.get()) else { continue };
+            let Some(ids) = probe.first_ids() else { continue };
             reads.push(Self::Search(probe.query.clone()));
             reads.extend(ids.first().filter(|_| can_fetch).cloned().map(Self::Fetch));
         }

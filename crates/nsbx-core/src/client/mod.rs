@@ -13,6 +13,7 @@ use ureq::http;
 
 pub use self::counts::Counts;
 pub use self::queries::Item;
+pub(crate) use self::queries::text_of;
 pub use self::request::Request;
 pub use self::selector::Selector;
 use crate::profile::spec::Auth;

@@ -115,7 +115,7 @@ impl Client {
 }
 
 /// Daemons write ids and counts as either strings or numbers.
-fn text_of(value: &Value) -> Option<String> {
+pub(crate) fn text_of(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
         Value::Number(number) => Some(number.to_string()),

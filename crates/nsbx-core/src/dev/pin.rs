@@ -9,12 +9,10 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::place::{self, NOWHERE};
 use super::repository::Repository;
 use super::tie::{Namesake, Tie};
-use crate::error::IoContext;
+use crate::error::{IoContext, refusal};
 use crate::live::{Live, Protected};
 use crate::redirect::{Address, Redirect};
-use crate::{
-    Error, ErrorKind, Name, Nsbx, Profile, Result, Settings, exports, files, shell, template,
-};
+use crate::{Name, Nsbx, Profile, Result, Settings, exports, files, shell, template};
 
 pub(super) const PIN: &str = ".nsbx-env";
 pub(super) const ENVRC: &str = ".envrc";
@@ -113,9 +111,10 @@ pub(super) fn write(
     let (pin, envrc) = (worktree.join(PIN), worktree.join(ENVRC));
     if !hide_from_git(repo, worktree, PIN)? {
         let message = format!("git would stage {pin}, which holds the sandbox's key");
-        return Err(Error::new(ErrorKind::Refused, message).with_hint(format!(
-            "stop tracking {PIN}, and take any `!` rule for it out of .gitignore"
-        )));
+        return Err(refusal(
+            message,
+            format!("stop tracking {PIN}, and take any `!` rule for it out of .gitignore"),
+        ));
     }
     files::write_durably(&pin, script(nsbx, tie, program)?.as_bytes())?;
     if has_users_envrc(worktree) || !hide_from_git(repo, worktree, ENVRC)? {

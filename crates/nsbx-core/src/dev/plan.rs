@@ -5,8 +5,9 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::repository::{Base, Repository, Worktree};
 use super::tie::{Namesake, Tie};
 use super::{DevOptions, place};
+use crate::error::refusal;
 use crate::live::{Live, Protected};
-use crate::{Error, ErrorKind, Name, Nsbx, Profile, Result, Sandbox, files, paths};
+use crate::{Name, Nsbx, Profile, Result, Sandbox, files, paths};
 
 const DEFAULT_PREFIX: &str = "dev/";
 
@@ -60,9 +61,12 @@ impl Plan {
             && (*path != worktree || tie.branch != branch)
         {
             let message = format!("{name} already has the worktree {path}, on {}", tie.branch);
-            return Err(Error::new(ErrorKind::Refused, message).with_hint(format!(
-                "leave out --worktree and --prefix to resume it, or run `nsbx dev-down {name}`"
-            )));
+            return Err(refusal(
+                message,
+                format!(
+                    "leave out --worktree and --prefix to resume it, or run `nsbx dev-down {name}`"
+                ),
+            ));
         }
 
         let tie = Tie {
@@ -143,9 +147,7 @@ fn require_room(
 ) -> Result<()> {
     const ELSEWHERE: &str = "choose another folder with --worktree";
     let name = &tie.name;
-    let refuse = |problem: &str, hint: &str| {
-        Err(Error::new(ErrorKind::Refused, format!("{worktree} {problem}")).with_hint(hint))
-    };
+    let refuse = |problem: &str, hint: &str| Err(refusal(format!("{worktree} {problem}"), hint));
     if let Some(other) = Tie::around(nsbx, worktree)?.filter(|other| other.name != *name) {
         return refuse(&format!("is part of the dev worktree {}", other.name), ELSEWHERE);
     }
@@ -176,15 +178,13 @@ fn own_sandbox(
         Namesake::Missing => Ok(None),
         Namesake::Tied(sandbox) if options.port.is_some_and(|p| p != 0 && p != sandbox.port()) => {
             let message = format!("{name} already has port {}", sandbox.port());
-            Err(Error::new(ErrorKind::Refused, message)
-                .with_hint(format!("leave out --port, or run `nsbx destroy {name}` first")))
+            Err(refusal(message, format!("leave out --port, or run `nsbx destroy {name}` first")))
         }
         Namesake::Tied(sandbox) => Ok(Some(*sandbox)),
         Namesake::Unrelated => {
             nsbx.require_ours(name)?;
             let message = format!("the sandbox {name} exists, and does not belong to {worktree}");
-            Err(Error::new(ErrorKind::Refused, message)
-                .with_hint(format!("use another name, or run `nsbx destroy {name}` first")))
+            Err(refusal(message, format!("use another name, or run `nsbx destroy {name}` first")))
         }
     }
 }

@@ -4,6 +4,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::error::refusal;
 use crate::live::Protected;
 use crate::lock::Lock;
 use crate::record::Record;
@@ -103,8 +104,10 @@ impl Tie {
 
     pub(super) fn other_repository(&self, repo: &Utf8Path) -> Error {
         let Self { name, repo: own, .. } = self;
-        Error::new(ErrorKind::Refused, format!("{name} is a dev worktree of {own}, not of {repo}"))
-            .with_hint(format!("use another name, or give --repo {own}"))
+        refusal(
+            format!("{name} is a dev worktree of {own}, not of {repo}"),
+            format!("use another name, or give --repo {own}"),
+        )
     }
 }
 

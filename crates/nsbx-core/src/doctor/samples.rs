@@ -30,7 +30,7 @@ pub(super) fn probes(
     };
     let recorded = |query: &String| {
         let probe = baseline?.probes.iter().find(|probe| probe.query == *query)?;
-        probe.readings.first()?.get().ok().cloned()
+        probe.first_ids().cloned()
     };
     let before: Option<Vec<_>> = probes.iter().map(recorded).collect();
     if before.is_some_and(|before| judge_probes(KEY, &probes, &before).is_none()) {

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::client::text_of;
+
 /// A value that holds no other, with its selector. A list is represented by its first item.
 pub(super) struct Leaf<'a> {
     pub(super) place: String,
@@ -10,8 +12,7 @@ pub(super) struct Leaf<'a> {
 
 impl Leaf<'_> {
     pub(super) fn text(&self) -> Option<String> {
-        let number = || self.value.as_number().map(ToString::to_string);
-        self.value.as_str().map(str::to_owned).or_else(number)
+        text_of(self.value)
     }
 
     pub(super) fn is_in_list(&self) -> bool {

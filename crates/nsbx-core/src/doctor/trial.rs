@@ -81,7 +81,7 @@ fn listening(mender: &mut Mender, fork: &Fork, sandbox: &Sandbox, live: &Live) -
 fn memory(mender: &Mender, fork: &Fork) -> Option<Finding> {
     const KEY: &str = "checks.rss_bound_mb";
     let used = fork.peak_memory()?.div_ceil(1 << 20);
-    Some(match mender.nsbx.settings().rss_bound_mb.or(mender.profile.spec().checks.rss_bound_mb) {
+    Some(match mender.profile.rss_bound_mb(mender.nsbx.settings()) {
         Some(bound) if used <= bound => Finding::ok(KEY, format!("{used} MiB used of {bound}")),
         Some(bound) => Finding::problem(KEY, format!("{used} MiB used with no load, of {bound}"))
             .with_hint("if the daemon needs that much, raise this key or NSBX_RSS_BOUND_MB"),

@@ -6,6 +6,7 @@ mod text;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use self::clues::Clues;
+use crate::error::refusal;
 use crate::live::{Job, Live, Protected, launchd, systemd};
 use crate::profile::spec::{LiveSpec, Scope};
 use crate::{Error, ErrorKind, Nsbx, Profile, Result, Settings, files};
@@ -90,11 +91,10 @@ impl Nsbx {
                 .with_hint("name the file, as in my-daemon.toml"));
         }
         if !replace && path.symlink_metadata().is_ok() {
-            return Err(Error::new(
-                ErrorKind::Refused,
+            return Err(refusal(
                 format!("{path} exists, so it is left alone"),
-            )
-            .with_hint("name another file, use `-` to print the draft, or add --force"));
+                "name another file, use `-` to print the draft, or add --force",
+            ));
         }
         files::make_dir(files::parent(&path))?;
         files::write_durably(&path, draft.text.as_bytes())?;

@@ -5,7 +5,7 @@ use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
 use super::spec::Spec;
-use crate::error::nearest;
+use crate::spelling::nearest;
 use crate::{Error, ErrorKind, Result, Settings, excerpt, files, paths, record};
 
 const LARGEST_FILE: u64 = 1 << 20;

@@ -97,6 +97,19 @@ impl Profile {
         Ok(Rules::new(Patterns::new(&store.exclude)?, Patterns::new(&store.logs)?, limit))
     }
 
+    /// The files in a store that are not its data: its config, and what a copy leaves out.
+    #[doc(hidden)]
+    pub fn non_data_files(&self) -> Result<Patterns> {
+        let store = &self.spec.store;
+        Ok(Patterns::new(&[&store.exclude[..], &store.config[..]].concat())?)
+    }
+
+    /// The memory bound, if a variable or the profile sets one.
+    #[doc(hidden)]
+    pub fn rss_bound_mb(&self, settings: &Settings) -> Option<u64> {
+        settings.rss_bound_mb.or(self.spec.checks.rss_bound_mb)
+    }
+
     /// How long a sandbox's daemon gets between SIGTERM and SIGKILL.
     #[doc(hidden)]
     pub fn stop_grace(&self) -> Duration {

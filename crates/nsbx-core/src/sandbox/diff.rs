@@ -82,8 +82,7 @@ impl Sandbox {
         let after = self.side(&self.profile)?;
         let counts = |side: &Side| side.answers.counts.get().ok().cloned();
         let probes = before.answers.probes.iter().zip(&after.answers.probes).map(|(then, now)| {
-            let [before, after] =
-                [then, now].map(|probe| probe.readings.first()?.get().ok().cloned());
+            let [before, after] = [then, now].map(|probe| probe.first_ids().cloned());
             ProbeDiff { query: now.query.clone(), ids: Pair { before, after } }
         });
         let keystones =

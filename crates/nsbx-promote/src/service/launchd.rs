@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::Result;
-use nsbx_core::internal::{IoContext, Job};
+use nsbx_core::internal::{IoContext, Job, refusal};
 use plist::Value;
 
 use super::tool::Tool;
 use super::{Commands, JobState, Pointer, Service, plist_edit};
-use crate::preflight::refusal;
 
 const NOT_LOADED: i32 = 3;
 /// Stands for many faults, among them a job that launchd has not quite finished removing.

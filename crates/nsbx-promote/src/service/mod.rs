@@ -8,11 +8,9 @@ mod tool;
 use std::io::PipeWriter;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::Live;
 use nsbx_core::internal::spec::Manager;
+use nsbx_core::internal::{Live, refusal};
 use nsbx_core::{Profile, Result, Settings};
-
-use crate::preflight::refusal;
 
 /// What the manager says of the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

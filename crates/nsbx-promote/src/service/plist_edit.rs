@@ -2,11 +2,11 @@
 
 use std::io::Cursor;
 
+use nsbx_core::internal::refusal;
 use nsbx_core::{Error, Result};
 use plist::{Dictionary, Value};
 
 use super::Pointer;
-use crate::preflight::refusal;
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Dictionary> {
     plist::from_reader(Cursor::new(bytes)).map_err(|cause| uneditable().caused_by(cause))

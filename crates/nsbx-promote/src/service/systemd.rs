@@ -3,12 +3,12 @@
 use std::os::unix::fs::MetadataExt;
 
 use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_core::internal::refusal;
 use nsbx_core::internal::systemd::{Properties, Unit};
 use nsbx_core::{Profile, Result, Settings};
 
 use super::tool::Tool;
 use super::{Commands, JobState, Pointer, Service};
-use crate::preflight::refusal;
 
 /// Drop-ins apply in name order, and the last one wins.
 const DROP_IN: &str = "zz-nsbx.conf";

@@ -6,10 +6,8 @@ use std::io::PipeWriter;
 use std::time::Duration;
 
 use camino::Utf8PathBuf;
-use nsbx_core::internal::{IoContext, detach, shell, wait};
+use nsbx_core::internal::{IoContext, detach, refusal, shell, wait};
 use nsbx_core::{Error, ErrorKind, Result, Settings};
-
-use crate::preflight::refusal;
 
 /// Only a manager that hangs takes this long; some versions of `bootout` wait for the job.
 const LIMIT: Duration = Duration::from_secs(120);

@@ -15,8 +15,7 @@ impl Check for RssBound {
     }
 
     fn run(&self, trial: &Trial<'_>) -> Result<Outcome> {
-        let bound = (trial.sandbox().nsbx().settings().rss_bound_mb)
-            .or(trial.profile().spec().checks.rss_bound_mb)
+        let bound = (trial.profile().rss_bound_mb(trial.sandbox().nsbx().settings()))
             .ok_or_else(|| lacking("checks.rss_bound_mb", self.name()))?;
         let exercise = trial.exercise()?;
         let under_load = (reached(&exercise.loaded)?.load.peak_memory)

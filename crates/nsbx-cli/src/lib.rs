@@ -16,6 +16,8 @@ mod console;
 mod context;
 mod cutover;
 mod exit;
+mod log_file;
+mod overview;
 mod progress;
 mod text;
 

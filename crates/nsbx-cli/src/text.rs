@@ -42,6 +42,13 @@ pub(crate) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) ->
     table(&[], fields.into_iter().map(|(label, value)| vec![paint(FAINT, label), value]))
 }
 
+/// As [`fields`], less the labels that have no value.
+pub(crate) fn given_fields<'a>(
+    rows: impl IntoIterator<Item = (&'a str, Option<String>)>,
+) -> String {
+    fields(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))
+}
+
 pub(crate) fn state(state: State) -> String {
     match state {
         State::Running => paint(GOOD, state),

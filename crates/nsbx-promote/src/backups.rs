@@ -1,80 +1,14 @@
-//! Live's backups folder: its lock, its records, and the mark of an unfinished cutover.
+//! Live's backups folder: its lock and its records.
 
-use std::{fmt, fs};
+use std::fs;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
-use nsbx_core::internal::spec::LiveSpec;
-use nsbx_core::internal::{Lock, Record, backups_dir, files, refusal};
-use nsbx_core::{Name, Nsbx, Result, Settings};
-use serde::{Deserialize, Serialize};
+use nsbx_core::internal::{Lock, files, refusal};
+use nsbx_core::{Name, Result, Settings};
 
 use crate::folder::Folder;
 use crate::journal::Journal;
-use crate::{Outcome, watcher};
-
-/// Names the folder of the cutover that is under way.
-#[derive(Serialize, Deserialize)]
-struct Mark {
-    backup: Utf8PathBuf,
-}
-
-impl Record for Mark {
-    const FORMAT: u32 = 1;
-}
-
-/// A promote or rollback that has begun and not ended well.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Unfinished {
-    /// Its backup folder.
-    pub backup: Utf8PathBuf,
-    /// Who began it and when, if its journal can be read.
-    pub begun_by: Option<String>,
-    /// The nsbx process, or else the watcher, that is still at work on it.
-    pub attended_by: Option<u32>,
-}
-
-/// The cutover that is under way or was cut short, if there is one.
-///
-/// This reads a few small files and never fails. It needs neither live nor a sound profile.
-pub fn unfinished(nsbx: &Nsbx) -> Option<Unfinished> {
-    let settings = nsbx.settings();
-    let of_profile = nsbx.profile().ok().map(|profile| backups_dir(&profile.spec().live, settings));
-    let of_root = Mark::read(&mark_in_root(settings)).ok().map(|m| files::parent(&m.backup).into());
-    let usual = backups_dir(&LiveSpec::default(), settings);
-    [of_profile, of_root, Some(usual)].iter().flatten().find_map(|dir| Backups(dir).unfinished())
-}
-
-/// Leads to the backups folder when a later command is run without the sandbox's profile.
-fn mark_in_root(settings: &Settings) -> Utf8PathBuf {
-    settings.root.join(".nsbx-cutover.json")
-}
-
-impl Unfinished {
-    pub(crate) fn refusal(&self) -> nsbx_core::Error {
-        refusal(self.to_string(), self.advice())
-    }
-
-    /// What to do about it.
-    pub fn advice(&self) -> &'static str {
-        match self.attended_by {
-            Some(_) => "wait for it to end",
-            None => "`nsbx rollback --i-approve-prod-cutover` puts the old version back",
-        }
-    }
-}
-
-impl fmt::Display for Unfinished {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Folder(&self.backup).id())?;
-        self.begun_by.iter().try_for_each(|who| write!(f, ", begun by {who},"))?;
-        match self.attended_by {
-            Some(pid) => write!(f, " is under way in process {pid}"),
-            None => f.write_str(" is unfinished, and live may be down"),
-        }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Backups<'a>(pub(crate) &'a Utf8Path);
@@ -82,10 +16,6 @@ pub(crate) struct Backups<'a>(pub(crate) &'a Utf8Path);
 impl<'a> Backups<'a> {
     pub(crate) fn holding(folder: &'a Utf8Path) -> Self {
         Self(files::parent(folder))
-    }
-
-    pub(crate) fn mark_path(self) -> Utf8PathBuf {
-        self.0.join("unfinished.json")
     }
 
     pub(crate) fn lock_path(self) -> Utf8PathBuf {
@@ -107,45 +37,6 @@ impl<'a> Backups<'a> {
     pub(crate) fn sign_lock(self, who: &str) {
         // The lock holds without a name, and an undo must go on when the disk is full.
         let _ = fs::write(self.lock_path(), format!("{who} (process {})", std::process::id()));
-    }
-
-    pub(crate) fn unfinished(self) -> Option<Unfinished> {
-        let path = Some(self.mark_path()).filter(|path| path.exists())?;
-        let backup = Mark::read(&path).map_or(path, |mark| mark.backup);
-        let Ok(journal) = Journal::load(&backup) else {
-            return Some(Unfinished { backup, begun_by: None, attended_by: None });
-        };
-        let attendants = match journal.outcome() {
-            None => [Some(journal.driver.clone()), watcher::on_record(journal.folder())],
-            Some(Outcome::Stuck) => [None, None],
-            Some(_) => return None,
-        };
-        let attendant = attendants.into_iter().flatten().find(|process| process.is_running());
-        Some(Unfinished {
-            backup,
-            begun_by: Some(format!("{} at {:.0}", journal.user, journal.started_at)),
-            attended_by: attendant.map(|process| process.leader.pid),
-        })
-    }
-
-    pub(crate) fn require_finished(self) -> Result<()> {
-        self.unfinished().map_or(Ok(()), |unfinished| Err(unfinished.refusal()))
-    }
-
-    pub(crate) fn mark(self, folder: &Utf8Path, settings: &Settings) -> Result<()> {
-        let mark = Mark { backup: folder.to_owned() };
-        // A rollback needs no state root.
-        let _ = mark.write(&mark_in_root(settings));
-        mark.write(&self.mark_path())
-    }
-
-    /// A mark that stays is harmless once its record has an outcome.
-    pub(crate) fn unmark(self, folder: &Utf8Path, settings: &Settings) {
-        for path in [self.mark_path(), mark_in_root(settings)] {
-            if Mark::read(&path).is_ok_and(|mark| mark.backup == folder) {
-                let _ = fs::remove_file(path);
-            }
-        }
     }
 
     /// A folder name that is not in use.

@@ -41,13 +41,14 @@ mod session;
 mod steps;
 mod swap;
 mod undo;
+mod unfinished;
 mod verify;
 mod watcher;
 
-pub use crate::backups::{Unfinished, unfinished};
 pub use crate::plan::{Approval, Binary, Cutover, Evidence, Kind, Plan};
 pub use crate::promote::{PromoteOptions, plan_promote};
 pub use crate::report::{Outcome, Report};
 pub use crate::rollback::{RollbackOptions, plan_rollback};
 pub use crate::steps::Step;
+pub use crate::unfinished::{Unfinished, finding, unfinished};
 pub use crate::watcher::{Watcher, watch};

@@ -2,10 +2,10 @@ use clap::Args;
 use nsbx_core::{Rebuilt, Result};
 use serde::Serialize;
 
-use super::status::Overview;
 use crate::args::{Implied, RuntimeArgs};
 use crate::context::Context;
 use crate::exit::Exit;
+use crate::overview::Overview;
 
 /// Rebuild a sandbox's runtime, and restart it on the same data and port
 ///

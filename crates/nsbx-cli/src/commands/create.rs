@@ -4,10 +4,10 @@ use clap::Args;
 use jiff::{Span, SpanRelativeTo};
 use nsbx_core::{CreateOptions, Result};
 
-use super::status;
 use crate::args::RuntimeArgs;
 use crate::context::Context;
 use crate::exit::Exit;
+use crate::overview;
 
 /// Make a sandbox from a snapshot of live, or from another sandbox
 #[derive(Args)]
@@ -39,7 +39,7 @@ impl Create {
         let mut options = CreateOptions::default();
         options.runtime = self.runtime.runtime(nsbx, || nsbx.profile())?;
         (options.port, options.from, options.ttl) = (self.port, self.from, self.ttl);
-        status::announce(context, &nsbx.create(&self.name, &options)?)
+        overview::announce(context, &nsbx.create(&self.name, &options)?)
     }
 }
 

@@ -4,9 +4,9 @@ use nsbx_core::internal::shell;
 use nsbx_core::{DevOptions, Result};
 use serde::Serialize;
 
-use super::status::Overview;
 use crate::context::Context;
 use crate::exit::Exit;
+use crate::overview::Overview;
 use crate::text::{self, ACCENT, paint};
 
 /// Make a branch, a worktree and a sandbox, and pin the worktree's environment to that sandbox

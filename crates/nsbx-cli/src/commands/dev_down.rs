@@ -50,5 +50,5 @@ fn describe(removed: &DevRemoved) -> String {
             Some(format!("{} {branch}", if removed.branch_deleted { "deleted" } else { "kept" })),
         ),
     ];
-    text::fields(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))
+    text::given_fields(rows)
 }

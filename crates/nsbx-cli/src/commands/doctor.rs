@@ -1,6 +1,6 @@
 use clap::Args;
 use nsbx_core::internal::shell;
-use nsbx_core::{Correction, Diagnosis, FenceReport, Finding, Nsbx, Protection, Result, Severity};
+use nsbx_core::{Correction, Diagnosis, FenceReport, Finding, Protection, Result, Severity};
 
 use crate::context::Context;
 use crate::exit::Exit;
@@ -27,18 +27,10 @@ impl Doctor {
     pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
         let sandbox = self.name.as_deref().map(|name| context.nsbx.open(name)).transpose()?;
         let mut diagnosis = context.nsbx.doctor(sandbox.as_ref())?;
-        diagnosis.findings.insert(0, cutover(&context.nsbx));
+        diagnosis.findings.insert(0, nsbx_promote::finding(&context.nsbx));
         context.console.finish(&diagnosis, || describe(&diagnosis, self.name.as_deref()))?;
         Ok(if diagnosis.count(Severity::Problem) == 0 { Exit::DONE } else { Exit::FAILED })
     }
-}
-
-fn cutover(nsbx: &Nsbx) -> Finding {
-    let Some(unfinished) = nsbx_promote::unfinished(nsbx) else {
-        return Finding::new(Severity::Ok, "promote", "none is unfinished");
-    };
-    let severity = unfinished.attended_by.map_or(Severity::Problem, |_| Severity::Warning);
-    Finding::new(severity, "promote", unfinished.to_string()).with_hint(unfinished.advice())
 }
 
 fn describe(diagnosis: &Diagnosis, name: Option<&str>) -> String {

@@ -1,10 +1,10 @@
 use clap::Args;
 use nsbx_core::Result;
 
-use super::status::Overview;
 use crate::args::Implied;
 use crate::context::Context;
 use crate::exit::Exit;
+use crate::overview::Overview;
 
 /// Stop a sandbox's daemon, and keep its data and port
 #[derive(Args)]

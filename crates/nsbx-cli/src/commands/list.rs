@@ -2,9 +2,9 @@ use clap::Args;
 use nsbx_core::{Entry, Error, Result, Sandbox, State};
 use serde::Serialize;
 
-use super::status::Overview;
 use crate::context::Context;
 use crate::exit::Exit;
+use crate::overview::Overview;
 use crate::text;
 
 /// List the sandboxes, without contacting any daemon
@@ -23,18 +23,24 @@ enum Row {
         overview: Box<Overview>,
         disk_bytes: u64,
     },
-    /// It has every field that scripts rely on, each of them null.
     Other {
         name: String,
         state: State,
-        port: (),
-        url: (),
-        pid: (),
-        data_dir: (),
-        binary_sha256: (),
-        fence: (),
+        #[serde(flatten)]
+        nulls: Nulls,
         problem: String,
     },
+}
+
+/// The other fields that scripts rely on.
+#[derive(Default, Serialize)]
+struct Nulls {
+    port: (),
+    url: (),
+    pid: (),
+    data_dir: (),
+    binary_sha256: (),
+    fence: (),
 }
 
 impl List {
@@ -67,18 +73,7 @@ impl Row {
     }
 
     fn other(name: String, state: State, error: &Error) -> Self {
-        let problem = error.describe();
-        Self::Other {
-            name,
-            state,
-            port: (),
-            url: (),
-            pid: (),
-            data_dir: (),
-            binary_sha256: (),
-            fence: (),
-            problem,
-        }
+        Self::Other { name, state, nulls: Nulls::default(), problem: error.describe() }
     }
 
     fn cells(&self) -> Vec<String> {

@@ -1,10 +1,9 @@
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::time::Duration;
 
-use camino::Utf8Path;
 use clap::Args;
-use nsbx_core::internal::{IoContext, files};
+use nsbx_core::internal::IoContext;
 use nsbx_core::{Error, ErrorKind, Result};
 use serde_json::json;
 
@@ -12,11 +11,9 @@ use crate::args::Implied;
 use crate::console::Console;
 use crate::context::Context;
 use crate::exit::Exit;
+use crate::log_file;
 
 const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
-
-/// A JSON string is built in memory, so it holds only the end of a long file.
-const MOST_IN_JSON: u64 = 1 << 20;
 
 /// Print a sandbox daemon's log
 #[derive(Args)]
@@ -45,24 +42,15 @@ impl Logs {
             }
             return context
                 .console
-                .finish(&json!({"path": path, "log": end_of(&path)?}), String::new);
+                .finish(&json!({"path": path, "log": log_file::end_of(&path)?}), String::new);
         }
         let mut log = File::open(&path).at("open", &path)?;
         loop {
-            let copied = pass_on(&mut log, &mut io::stdout());
+            let copied = log_file::pass_on(&mut log, &mut io::stdout());
             if copied.is_err() || !self.follow || !path.exists() {
                 return Console::written(copied);
             }
             std::thread::sleep(FOLLOW_PAUSE);
         }
     }
-}
-
-pub(super) fn pass_on(file: &mut File, out: &mut impl Write) -> io::Result<()> {
-    io::copy(file, out).and_then(|_| out.flush())
-}
-
-/// The last mebibyte of a file, as text.
-pub(super) fn end_of(path: &Utf8Path) -> Result<String> {
-    files::read_end(path, 0, MOST_IN_JSON)
 }

@@ -1,10 +1,10 @@
 use clap::Args;
 use nsbx_core::Result;
 
-use super::status::Overview;
 use crate::args::Named;
 use crate::context::Context;
 use crate::exit::Exit;
+use crate::overview::Overview;
 
 /// Return a sandbox's data to how it began, or to a checkpoint
 ///

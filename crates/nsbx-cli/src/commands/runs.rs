@@ -7,11 +7,11 @@ use nsbx_core::internal::{IoContext, shell};
 use nsbx_core::{Result, RunRecord, Sandbox};
 use serde::Serialize;
 
-use super::logs;
 use crate::args::Implied;
 use crate::console::Console;
 use crate::context::Context;
 use crate::exit::Exit;
+use crate::log_file;
 use crate::text::{self, BAD, FAINT, paint};
 
 const LONGEST_COMMAND: usize = 60;
@@ -43,7 +43,7 @@ pub(super) struct WithOutput<'a> {
 impl<'a> WithOutput<'a> {
     pub(super) fn of(sandbox: &Sandbox, run: &'a RunRecord) -> Result<Self> {
         let [stdout_file, stderr_file] = sandbox.run_output(run);
-        let (stdout, stderr) = (logs::end_of(&stdout_file)?, logs::end_of(&stderr_file)?);
+        let (stdout, stderr) = (log_file::end_of(&stdout_file)?, log_file::end_of(&stderr_file)?);
         Ok(Self { run, stdout, stderr, stdout_file, stderr_file })
     }
 }
@@ -77,8 +77,8 @@ fn show(console: &Console, sandbox: &Sandbox, run: &RunRecord) -> Result<Exit> {
     let about = format!("at {:.0}, against binary {}", run.started_at, run.binary_sha256.short());
     console.say(&format!("$ {}\n{}", shell::line(&run.command), paint(FAINT, about)));
     let [stdout, stderr] = sandbox.run_output(run).map(|path| File::open(&path).at("open", &path));
-    Console::written(logs::pass_on(&mut stdout?, &mut io::stdout()))?;
-    Console::written(logs::pass_on(&mut stderr?, &mut io::stderr()))?;
+    Console::written(log_file::pass_on(&mut stdout?, &mut io::stdout()))?;
+    Console::written(log_file::pass_on(&mut stderr?, &mut io::stderr()))?;
     summarise(console, run);
     Ok(Exit::DONE)
 }

@@ -1,12 +1,12 @@
 use clap::Args;
-use nsbx_core::{Checkpoint, Counts, Result, Sandbox};
-use nsbx_rails::Standing;
+use nsbx_core::{Checkpoint, Counts, Result};
 use serde::Serialize;
 
 use crate::args::Implied;
 use crate::context::Context;
 use crate::exit::Exit;
-use crate::text::{self, ACCENT, FAINT, paint};
+use crate::overview::Overview;
+use crate::text::{self};
 
 /// Show one sandbox
 #[derive(Args)]
@@ -17,20 +17,6 @@ Examples:
 pub(crate) struct Status {
     #[command(flatten)]
     sandbox: Implied,
-}
-
-/// A sandbox as every command's JSON shows it. Its daemon is not contacted.
-#[derive(Serialize)]
-pub(super) struct Overview {
-    #[serde(flatten)]
-    pub(super) status: nsbx_core::Status,
-    pub(super) validation: Standing,
-}
-
-impl Overview {
-    pub(super) fn of(sandbox: &Sandbox) -> Result<Self> {
-        Ok(Self { status: sandbox.status()?, validation: nsbx_rails::standing(sandbox)? })
-    }
 }
 
 #[derive(Serialize)]
@@ -76,16 +62,5 @@ fn describe(details: &Details, baseline: Option<&Counts>) -> String {
         ("parent", status.parent.as_ref().map(ToString::to_string)),
         ("checkpoints", joined(details.checkpoints.iter().map(|c| c.label.to_string()).collect())),
     ];
-    text::fields(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))
-}
-
-/// The result of a command that leaves a sandbox running.
-pub(super) fn announce(context: &Context<'_>, sandbox: &Sandbox) -> Result<Exit> {
-    let overview = Overview::of(sandbox)?;
-    context.console.finish(&overview, || {
-        let (name, status) = (sandbox.name(), &overview.status);
-        let counts = text::counts(sandbox.quick_counts().ok().as_ref(), None);
-        let about = paint(FAINT, format!("{counts}; {}", status.source));
-        format!("{name} is running at {}\n{about}", paint(ACCENT, &status.url))
-    })
+    text::given_fields(rows)
 }

@@ -1,9 +1,9 @@
 use clap::Args;
-use nsbx_core::{ErrorKind, Profile, Result, Sandbox};
+use nsbx_core::{ErrorKind, Result, Sandbox};
 
-use super::status;
 use crate::context::Context;
 use crate::exit::Exit;
+use crate::overview;
 
 /// Make a sandbox if it is missing, start it if it is not running, and print its URL
 #[derive(Args)]
@@ -32,16 +32,14 @@ impl Up {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
-        status::announce(context, &nsbx.up(&name)?)
+        overview::announce(context, &nsbx.up(&name)?)
     }
 }
 
 /// Someone who has just corrected their profile would otherwise wonder why nothing changed.
 fn mention_other_profile(context: &Context<'_>, sandbox: &Sandbox) {
-    let Some(file) = Profile::chosen_file(context.nsbx.settings()) else { return };
-    let (name, kept) = (sandbox.name(), sandbox.profile());
-    if context.nsbx.profile().is_ok_and(|p| p.name() == kept.name() && p.digest() != kept.digest())
-    {
+    if let Some(file) = sandbox.unapplied_profile() {
+        let name = sandbox.name();
         context.console.say(&format!(
             "{name} keeps the profile that it was made with; `nsbx up {name} --profile {file}` applies this one"
         ));

@@ -1,17 +1,20 @@
 //! Where live is, read from its job definition and never from the caller's shell.
 
+mod job;
 pub mod launchd;
 pub mod systemd;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
+pub use self::job::Job;
+use self::job::is_interpreter;
 use crate::error::IoContext;
 use crate::profile::spec::{LiveSpec, Manager};
-use crate::{Client, Error, ErrorKind, Profile, Result, Settings, files, paths};
+use crate::{Client, Error, ErrorKind, Profile, Result, Settings, paths};
 
 /// engram and its soul. No profile can lift these.
 pub(crate) const ALWAYS_PROTECTED_PORTS: [u16; 2] = [8742, 7770];
@@ -19,28 +22,6 @@ pub(crate) const ALWAYS_PROTECTED_PORTS: [u16; 2] = [8742, 7770];
 const LOOPBACK: &str = "127.0.0.1";
 const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(10);
 const COUNTS_TIMEOUT: Duration = Duration::from_secs(10);
-const INTERPRETERS: [&str; 5] = ["sh", "bash", "dash", "zsh", "env"];
-
-/// What a service manager knows of live.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Job {
-    /// The launchd label or systemd unit.
-    pub label: Option<String>,
-    /// The files that define the job, the main one first.
-    pub files: Vec<Utf8PathBuf>,
-    /// What the manager starts, which may be a wrapper.
-    pub program: Option<Utf8PathBuf>,
-    /// The arguments after the program's name.
-    pub args: Vec<String>,
-    /// The job's own variables.
-    pub env: BTreeMap<String, String>,
-    /// The folder that the job starts in.
-    pub working_dir: Option<Utf8PathBuf>,
-    /// The time between the manager's SIGTERM and its SIGKILL.
-    pub stop_grace: Option<Duration>,
-    /// Sockets through which the manager takes orders.
-    pub manager_sockets: Vec<Utf8PathBuf>,
-}
 
 /// What no sandbox may touch.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -177,30 +158,6 @@ impl Live {
     }
 }
 
-impl Job {
-    fn path_var(&self, name: &str, settings: &Settings) -> Option<Utf8PathBuf> {
-        let value = self.env.get(name).filter(|value| !value.is_empty())?;
-        let base = self.working_dir.as_deref().unwrap_or("/".into());
-        Some(paths::absolute(value.as_str().into(), settings.home(), base))
-    }
-
-    /// A wrapper may set live's port and folder itself, so it is never run for a sandbox.
-    pub(crate) fn program_unless_wrapper(&self, spec: &LiveSpec) -> Result<Utf8PathBuf> {
-        let program = self.program.clone().ok_or_else(|| unknown("binary", "`live.binary`"))?;
-        if is_interpreter(&program) || files::is_script(&program).unwrap_or(false) {
-            let in_job = match spec.binary_var.as_str() {
-                "" => String::new(),
-                name => format!(", or {name} in the job"),
-            };
-            let message =
-                format!("live starts through the wrapper {program}, which hides its binary");
-            return Err(Error::new(ErrorKind::Live, message)
-                .with_hint(format!("set `live.binary` in the profile{in_job}")));
-        }
-        Ok(program)
-    }
-}
-
 /// Where promotes keep their backups. The profile alone says so.
 pub fn backups_dir(spec: &LiveSpec, settings: &Settings) -> Utf8PathBuf {
     given(&spec.backups).unwrap_or_else(|| settings.home().join(".neuron/backups"))
@@ -209,10 +166,6 @@ pub fn backups_dir(spec: &LiveSpec, settings: &Settings) -> Utf8PathBuf {
 /// A path key's value, unless it is unset or switched off.
 pub fn given(path: &Option<Utf8PathBuf>) -> Option<Utf8PathBuf> {
     path.clone().filter(|path| !path.as_str().is_empty())
-}
-
-fn is_interpreter(program: &Utf8Path) -> bool {
-    program.file_name().is_some_and(|name| INTERPRETERS.contains(&name))
 }
 
 /// The port in `8742`, `:8742`, `[::1]:8742` or `http://host:8742/,http://other:1`.

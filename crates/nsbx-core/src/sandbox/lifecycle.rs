@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use camino::Utf8PathBuf;
+
 use super::notices;
 use crate::baseline::Baseline;
 use crate::launcher::Launcher;
@@ -61,6 +63,14 @@ impl Sandbox {
         corrected.profile.store_as(&self.layout.profile())?;
         *self = corrected;
         Ok(())
+    }
+
+    /// The chosen profile's file, if that describes the same daemon and differs from the stored one.
+    #[doc(hidden)]
+    pub fn unapplied_profile(&self) -> Option<Utf8PathBuf> {
+        let file = Profile::chosen_file(self.nsbx.settings())?;
+        let (chosen, kept) = (self.nsbx.profile().ok()?, &self.profile);
+        (chosen.name() == kept.name() && chosen.digest() != kept.digest()).then_some(file)
     }
 
     /// The daemon's counts, if it gives them promptly.

@@ -1,0 +1,69 @@
+//! Plans and reports as text.
+
+use nsbx_promote::{Binary, Cutover, Outcome, Report};
+
+use crate::text::{ACCENT, BAD, DOUBT, counts, fields, paint};
+
+pub(super) fn describe_plan(plan: &Cutover) -> String {
+    let binary = |binary: &Binary| format!("{} (sha256 {})", binary.path, binary.sha256);
+    let mut rows = vec![
+        ("job", plan.job.clone()),
+        ("from", binary(&plan.from)),
+        ("to", binary(&plan.to)),
+        (
+            "data",
+            match &plan.data_from {
+                Some(source) => format!("{source} replaces {}", plan.data_dir),
+                None => format!("stays in {}", plan.data_dir),
+            },
+        ),
+    ];
+    rows.extend(plan.undoes.iter().map(|backup| ("undoes", backup.to_string())));
+    if let Some(pass) = &plan.evidence {
+        let (at, load) = (pass.validated_at, pass.load_secs);
+        rows.push(("pass", format!("at {at:.0}, with {load} s of load")));
+        rows.extend(pass.data_sha256.map(|digest| ("data sha256", digest.to_string())));
+        rows.extend(pass.accepted.iter().map(|what| ("accepted", what.clone())));
+        rows.extend(pass.skipped.iter().map(|what| ("skipped", what.clone())));
+    }
+    rows.push(("way back", format!("`nsbx rollback`, or {}", plan.backup.join("rollback.txt"))));
+
+    let mut lines = vec![fields(rows).trim_end().to_owned(), String::new()];
+    for (step, number) in plan.steps.iter().zip(1..) {
+        lines.push(format!("{number:2}. {}", paint(ACCENT, &step.title)));
+        lines.extend(step.details.iter().map(|detail| format!("      {detail}")));
+        lines.extend(step.undo.iter().map(|undo| format!("      undo: {undo}")));
+    }
+    lines.extend(plan.cautions.iter().map(|text| format!("{} {text}", paint(DOUBT, "caution:"))));
+    lines.join("\n") + "\n"
+}
+
+pub(super) fn describe_report(plan: &Cutover, report: &Report) -> String {
+    let headline = match report.outcome {
+        Outcome::Done => format!("live now runs {}", plan.to.path),
+        _ => describe_undo(report),
+    };
+    let mut rows = vec![("backup", plan.backup.to_string())];
+    if matches!(report.outcome, Outcome::Done | Outcome::RolledBack) {
+        rows.push(("downtime", format!("{} ms", report.downtime_ms)));
+        rows.push(("counts", counts(report.counts_after.as_ref(), report.counts_before.as_ref())));
+    }
+    rows.extend(report.displaced.iter().map(|store| ("kept", store.to_string())));
+    format!("{headline}\n{}", fields(rows))
+}
+
+pub(crate) fn describe_undo(report: &Report) -> String {
+    let state = match report.outcome {
+        Outcome::Abandoned => "live was never stopped, and serves the old version".to_owned(),
+        Outcome::RolledBack if report.data_restored => {
+            "rolled back: live serves the old version, and the store from before".into()
+        }
+        Outcome::RolledBack => "rolled back: live serves the old version".into(),
+        _ => paint(BAD, "the way back failed, and live needs a person"),
+    };
+    let mut lines = vec![state];
+    lines.extend(report.cause.iter().map(|cause| format!("  the cutover failed: {cause}")));
+    lines.extend(report.undo_failure.iter().map(|why| format!("  the way back failed: {why}")));
+    lines.extend(report.instructions.iter().map(|line| format!("  {line}")));
+    lines.join("\n")
+}

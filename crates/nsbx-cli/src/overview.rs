@@ -1,0 +1,34 @@
+//! How the commands that act on a sandbox show it afterwards.
+
+use nsbx_core::{Result, Sandbox};
+use nsbx_rails::Standing;
+use serde::Serialize;
+
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::text::{self, ACCENT, FAINT, paint};
+
+/// A sandbox as every command's JSON shows it. Its daemon is not contacted.
+#[derive(Serialize)]
+pub(crate) struct Overview {
+    #[serde(flatten)]
+    pub(crate) status: nsbx_core::Status,
+    pub(crate) validation: Standing,
+}
+
+impl Overview {
+    pub(crate) fn of(sandbox: &Sandbox) -> Result<Self> {
+        Ok(Self { status: sandbox.status()?, validation: nsbx_rails::standing(sandbox)? })
+    }
+}
+
+/// The result of a command that leaves a sandbox running.
+pub(crate) fn announce(context: &Context<'_>, sandbox: &Sandbox) -> Result<Exit> {
+    let overview = Overview::of(sandbox)?;
+    context.console.finish(&overview, || {
+        let (name, status) = (sandbox.name(), &overview.status);
+        let counts = text::counts(sandbox.quick_counts().ok().as_ref(), None);
+        let about = paint(FAINT, format!("{counts}; {}", status.source));
+        format!("{name} is running at {}\n{about}", paint(ACCENT, &status.url))
+    })
+}

@@ -1,0 +1,62 @@
+//! Live's job, in the same terms for every service manager.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::{Deserialize, Serialize};
+
+use super::unknown;
+use crate::profile::spec::LiveSpec;
+use crate::{Error, ErrorKind, Result, Settings, files, paths};
+
+const INTERPRETERS: [&str; 5] = ["sh", "bash", "dash", "zsh", "env"];
+
+/// What a service manager knows of live.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Job {
+    /// The launchd label or systemd unit.
+    pub label: Option<String>,
+    /// The files that define the job, the main one first.
+    pub files: Vec<Utf8PathBuf>,
+    /// What the manager starts, which may be a wrapper.
+    pub program: Option<Utf8PathBuf>,
+    /// The arguments after the program's name.
+    pub args: Vec<String>,
+    /// The job's own variables.
+    pub env: BTreeMap<String, String>,
+    /// The folder that the job starts in.
+    pub working_dir: Option<Utf8PathBuf>,
+    /// The time between the manager's SIGTERM and its SIGKILL.
+    pub stop_grace: Option<Duration>,
+    /// Sockets through which the manager takes orders.
+    pub manager_sockets: Vec<Utf8PathBuf>,
+}
+
+impl Job {
+    pub(super) fn path_var(&self, name: &str, settings: &Settings) -> Option<Utf8PathBuf> {
+        let value = self.env.get(name).filter(|value| !value.is_empty())?;
+        let base = self.working_dir.as_deref().unwrap_or("/".into());
+        Some(paths::absolute(value.as_str().into(), settings.home(), base))
+    }
+
+    /// A wrapper may set live's port and folder itself, so it is never run for a sandbox.
+    pub(crate) fn program_unless_wrapper(&self, spec: &LiveSpec) -> Result<Utf8PathBuf> {
+        let program = self.program.clone().ok_or_else(|| unknown("binary", "`live.binary`"))?;
+        if is_interpreter(&program) || files::is_script(&program).unwrap_or(false) {
+            let in_job = match spec.binary_var.as_str() {
+                "" => String::new(),
+                name => format!(", or {name} in the job"),
+            };
+            let message =
+                format!("live starts through the wrapper {program}, which hides its binary");
+            return Err(Error::new(ErrorKind::Live, message)
+                .with_hint(format!("set `live.binary` in the profile{in_job}")));
+        }
+        Ok(program)
+    }
+}
+
+pub(super) fn is_interpreter(program: &Utf8Path) -> bool {
+    program.file_name().is_some_and(|name| INTERPRETERS.contains(&name))
+}

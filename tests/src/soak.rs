@@ -18,7 +18,7 @@ const WRITERS: usize = 2;
 const LONGEST_PAUSE_MICROS: u64 = 12_000;
 
 /// A checkpoint rewrites the store in place and empties the log.
-pub const WRITES_PER_CHECKPOINT: u32 = 10;
+const WRITES_PER_CHECKPOINT: u32 = 10;
 
 #[derive(Debug, Default)]
 pub struct Tally {

@@ -15,60 +15,78 @@ pub enum Error {
     NoRecipe,
     /// A key of the recipe is missing or unusable.
     #[error("the profile's `build.{key}` {problem}")]
+    #[non_exhaustive]
     BadRecipe { key: &'static str, problem: String },
     /// The source tree does not exist.
     #[error("there is no source folder at {path}")]
+    #[non_exhaustive]
     NoSource { path: Utf8PathBuf },
     /// The folder is missing, or outside any repository.
     #[error("{path} is not in a git repository")]
+    #[non_exhaustive]
     NoRepository { path: Utf8PathBuf },
     /// The ref names no commit.
     #[error("{repo} has no branch, tag or commit named `{reference}`")]
+    #[non_exhaustive]
     UnknownRef { repo: Utf8PathBuf, reference: String },
     /// git failed; `stderr` is exactly what it wrote.
     #[error("`{command}` failed: {}", stderr.trim_end())]
+    #[non_exhaustive]
     Git { command: String, stderr: String },
     /// git, the C compiler or the build command is not installed.
     #[error("cannot find the program `{program}`")]
+    #[non_exhaustive]
     NoProgram { program: String },
     /// The tree lacks the recipe's entry file.
     #[error("the entry file {entry} is not in {tree}")]
+    #[non_exhaustive]
     NoEntry { entry: Utf8PathBuf, tree: Utf8PathBuf },
     /// No runtime folder, or no runtime source that the recipe names outright.
     #[error("cannot find the C runtime; looked for {}", tried.join(", "))]
+    #[non_exhaustive]
     NoRuntime { tried: Vec<String> },
     /// There is no El compiler in any place.
     #[error("cannot find the El compiler; looked for {}", tried.join(", "))]
+    #[non_exhaustive]
     NoElc { tried: Vec<String> },
     /// No El compiler can run here; this is the first that was found.
     #[error("the El compiler {path} cannot run on this machine: {reason}")]
+    #[non_exhaustive]
     UnusableElc { path: Utf8PathBuf, reason: String },
     /// The El compiler failed, or wrote no C.
     #[error("the El compiler failed on {entry} ({reason})")]
+    #[non_exhaustive]
     Elc { entry: Utf8PathBuf, reason: String, output: String },
     /// The C compiler could not find a header.
     #[error("the C header {header} is missing")]
+    #[non_exhaustive]
     MissingHeader { header: String, output: String },
     /// The linker could not find a library.
     #[error("the library lib{library} is missing")]
+    #[non_exhaustive]
     MissingLibrary { library: String, output: String },
     /// The C compiler or the linker failed for another reason.
     #[error("{step} failed ({status})")]
+    #[non_exhaustive]
     Cc { step: String, status: ExitStatus, output: String },
     /// The build command failed.
     #[error("`{command}` failed ({status})")]
+    #[non_exhaustive]
     Command { command: String, status: ExitStatus, output: String },
     /// The build command succeeded, but there is no executable file at `output`.
     #[error("`{command}` left no executable file at {path}")]
+    #[non_exhaustive]
     NoOutput { command: String, path: Utf8PathBuf },
     /// The file at `output` is a leftover, which the build command does not make.
     #[error("{path} is stale: `{command}` does not make it")]
+    #[non_exhaustive]
     StaleOutput { command: String, path: Utf8PathBuf },
     /// [`crate::Progress::cancelled`] said so.
     #[error("the build was cancelled")]
     Cancelled,
     /// A file could not be used, or a program could not be started.
     #[error("cannot {action} {path}")]
+    #[non_exhaustive]
     Io { action: &'static str, path: Utf8PathBuf, source: io::Error },
 }
 
@@ -125,6 +143,11 @@ impl Error {
             }
             _ => None,
         }
+    }
+
+    #[doc(hidden)]
+    pub fn unknown_ref(repo: &Utf8Path, reference: &str) -> Self {
+        Self::UnknownRef { repo: repo.to_owned(), reference: reference.to_owned() }
     }
 
     pub(crate) fn bad_recipe(key: &'static str, problem: impl Into<String>) -> Self {

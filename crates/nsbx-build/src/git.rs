@@ -22,6 +22,7 @@ impl Tools {
     /// Runs git in `dir` and returns its stdout, untrimmed.
     ///
     /// It never prompts, and an inherited `GIT_DIR`, `GIT_WORK_TREE` or `GIT_INDEX_FILE` has no effect.
+    #[doc(hidden)]
     pub fn git(
         &self,
         dir: &Utf8Path,
@@ -31,6 +32,7 @@ impl Tools {
     }
 
     /// The top folder of the work tree that holds `dir`.
+    #[doc(hidden)]
     pub fn repository(&self, dir: &Utf8Path) -> Result<Utf8PathBuf> {
         self.git_location(dir, "--show-toplevel")
     }

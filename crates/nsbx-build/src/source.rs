@@ -22,11 +22,13 @@ const EXPORT_SETTINGS: [&str; 4] = [
 #[non_exhaustive]
 pub enum Source {
     /// A folder as it is now, in git or not.
+    #[non_exhaustive]
     Tree {
         /// The tree's root.
         path: Utf8PathBuf,
     },
     /// A commit, exported into the work folder without its submodules. The repository is only read.
+    #[non_exhaustive]
     Branch {
         /// Any folder of the repository.
         repo: Utf8PathBuf,
@@ -118,7 +120,7 @@ fn resolve(tools: &Tools, repo: &Utf8Path, reference: &str) -> Result<String> {
             Err(other) => return Err(other),
         }
     }
-    Err(Error::UnknownRef { repo: repo.to_owned(), reference: reference.to_owned() })
+    Err(Error::unknown_ref(repo, reference))
 }
 
 /// Makes a tree in `folder` hold exactly the files of `commit`, through an index of its own.

@@ -43,6 +43,7 @@ impl Tools {
     /// The executable file that `program` names: itself if it has a slash, or else the first on `PATH`.
     ///
     /// Relative entries of `PATH` are skipped, since commands run in other folders.
+    #[doc(hidden)]
     pub fn find(&self, program: &str) -> Option<Utf8PathBuf> {
         if program.contains('/') {
             return camino::absolute_utf8(program).ok().filter(|path| is_executable(path));

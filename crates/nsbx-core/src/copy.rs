@@ -74,7 +74,7 @@ impl Launcher {
                 }
                 let outside = capture.outside_targets().iter().cloned();
                 let outside = outside.filter_map(|path| path.try_into().ok()).collect();
-                (capture.method().into(), outside, Some(capture.hasher()))
+                (CloneMethod::of_capture(capture.method()), outside, Some(capture.hasher()))
             }
         };
         let expected = before.map(|before| {

@@ -12,7 +12,7 @@ impl Protected {
     }
 
     /// Refuses a port that belongs to live.
-    pub fn refuse_port(&self, port: u16) -> Result<()> {
+    pub(crate) fn refuse_port(&self, port: u16) -> Result<()> {
         if !self.has_port(port) {
             return Ok(());
         }
@@ -21,7 +21,7 @@ impl Protected {
     }
 
     /// Refuses a folder that resolves to, into or over live's store, or into its other files.
-    pub fn refuse_folder(&self, what: &str, folder: &Utf8Path) -> Result<()> {
+    pub(crate) fn refuse_folder(&self, what: &str, folder: &Utf8Path) -> Result<()> {
         let store = self.stores.iter().find(|store| paths::overlap(folder, store));
         let clash = match (store, self.paths.iter().find(|path| paths::is_within(folder, path))) {
             (Some(store), _) => format!("overlaps the live store {store}"),

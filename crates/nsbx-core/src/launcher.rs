@@ -35,7 +35,7 @@ pub struct Launcher {
 
 impl Launcher {
     /// Refuses a state root that overlaps live, and a missing fence that the profile demands.
-    pub fn new(nsbx: &Nsbx, profile: Profile, live: Live) -> Result<Self> {
+    pub(crate) fn new(nsbx: &Nsbx, profile: Profile, live: Live) -> Result<Self> {
         live.protected.refuse_folder("the state root", &nsbx.settings().root)?;
         let fence = Fence::around(&live, nsbx.settings());
         if profile.spec().fence.required && !fence.report().is_complete() {
@@ -48,13 +48,8 @@ impl Launcher {
         Ok(Self { nsbx: nsbx.clone(), profile, live, fence })
     }
 
-    /// Live, as the guards and the fence see it.
-    pub fn live(&self) -> &Live {
-        &self.live
-    }
-
     /// The fence.
-    pub fn fence(&self) -> &Fence {
+    pub(crate) fn fence(&self) -> &Fence {
         &self.fence
     }
 

@@ -61,7 +61,7 @@ mod template;
 mod token;
 mod wait;
 
-pub use nsbx_build::Source;
+pub use nsbx_build::{Compilers, Source};
 pub use nsbx_snapshot::{Change, Digest};
 
 pub use crate::client::{Client, Counts, Item, Reply, Request};

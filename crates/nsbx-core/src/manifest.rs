@@ -77,8 +77,8 @@ pub enum CloneMethod {
     Backup,
 }
 
-impl From<Method> for CloneMethod {
-    fn from(method: Method) -> Self {
+impl CloneMethod {
+    pub(crate) fn of_capture(method: Method) -> Self {
         if method == Method::Reflink { Self::Reflink } else { Self::Copy }
     }
 }
@@ -133,10 +133,8 @@ impl Provenance {
         let (reference, commit, compiler) = (None, None, None);
         Self { kind, path, reference, commit, dirty: false, compiler, commands: Vec::new() }
     }
-}
 
-impl From<BuildRecord> for Provenance {
-    fn from(record: BuildRecord) -> Self {
+    pub(crate) fn of_build(record: BuildRecord) -> Self {
         Self {
             kind: if record.reference.is_some() { RuntimeKind::Branch } else { RuntimeKind::Tree },
             path: record.path,

@@ -23,7 +23,7 @@ pub fn resolve(path: &Utf8Path) -> Utf8PathBuf {
 
 /// Where `path` leads, and the place of each link on the way: replacing any of them changes what
 /// the path means.
-pub fn with_links(path: &Utf8Path) -> Vec<Utf8PathBuf> {
+pub(crate) fn with_links(path: &Utf8Path) -> Vec<Utf8PathBuf> {
     let mut places = Vec::new();
     let end = follow(path, &mut places);
     places.push(end);

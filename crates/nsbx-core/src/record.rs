@@ -8,6 +8,7 @@ use crate::error::IoContext;
 use crate::{Error, ErrorKind, Result, files};
 
 /// A value that is stored as one JSON object.
+#[doc(hidden)]
 pub trait Record: Serialize + DeserializeOwned {
     /// The format that this release writes, and the newest that it reads.
     const FORMAT: u32;

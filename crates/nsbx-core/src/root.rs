@@ -72,11 +72,13 @@ impl Nsbx {
     }
 
     /// `<user>-dev`.
+    #[doc(hidden)]
     pub fn default_name(&self) -> Result<Name> {
         Name::default_for(self.settings.user())
     }
 
     /// The sandbox of the dev worktree around the current folder, or of a sourced `.nsbx-env`.
+    #[doc(hidden)]
     pub fn implied_name(&self) -> Result<Option<Name>> {
         let pinned = self.settings.var("NSBX_SANDBOX")?.map(Name::new).transpose()?;
         match (self.surrounding_dev()?, pinned) {

@@ -85,7 +85,7 @@ impl Launcher {
             }
             Runtime::Build(source) => {
                 let built = self.build(source, layout)?;
-                (built.binary, built.record.into())
+                (built.binary, Provenance::of_build(built.record))
             }
         };
         install(&file, dest)?;

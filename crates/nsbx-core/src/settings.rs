@@ -126,8 +126,7 @@ impl Settings {
         Ok(Some(text.trim()).filter(|text| !text.is_empty()))
     }
 
-    #[doc(hidden)]
-    pub fn path_var(&self, name: &str) -> Result<Option<Utf8PathBuf>> {
+    pub(crate) fn path_var(&self, name: &str) -> Result<Option<Utf8PathBuf>> {
         Ok(self.var(name)?.map(|typed| self.path(typed)))
     }
 

@@ -114,6 +114,7 @@ impl Capture {
     }
 
     /// The quickest way to hash the copy as it is now. It is small, and can outlive this value.
+    #[doc(hidden)]
     pub fn hasher(&self) -> Hasher {
         Hasher::of(&self.mirror)
     }

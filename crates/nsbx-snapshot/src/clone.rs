@@ -56,6 +56,7 @@ fn fill(source: &Path, dest: &Path, meter: &Meter) -> Result<Method, Error> {
 /// Copies one file, or what a link points to, to a path that must not exist.
 ///
 /// Attributes are kept as by [`clone_tree`]. A failure leaves no partial file.
+#[doc(hidden)]
 pub fn clone_file(source: &Utf8Path, dest: &Utf8Path) -> Result<Method, Error> {
     let original = Original::require(&fs::canonicalize(source).during("open", source)?)?;
     let copier = Copier::default();

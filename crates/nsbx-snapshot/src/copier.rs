@@ -26,6 +26,7 @@ pub(crate) const PRIVATE_FILE: u32 = 0o600;
 /// How a copy was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Method {
     /// Every file shares its blocks with the original until either is written.
     Reflink,

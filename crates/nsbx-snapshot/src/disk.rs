@@ -14,6 +14,7 @@ use crate::tree::walk_error;
 /// The bytes allocated to a folder and all in it, as `du` counts them.
 ///
 /// Blocks shared by reflink count in full. What vanishes meanwhile, even `dir`, counts as nothing.
+#[doc(hidden)]
 pub fn disk_use(dir: &Utf8Path) -> Result<u64, Error> {
     let mut hard_links = HashSet::new();
     let mut bytes = 0;
@@ -29,6 +30,7 @@ pub fn disk_use(dir: &Utf8Path) -> Result<u64, Error> {
 }
 
 /// The bytes that an ordinary user can still write on the filesystem that holds `dir`.
+#[doc(hidden)]
 pub fn free_space(dir: &Utf8Path) -> Result<u64, Error> {
     let filesystem =
         rustix::fs::statvfs(dir.as_std_path()).during("find the free space in", dir)?;

@@ -12,6 +12,7 @@ const FILES_NAMED: usize = 5;
 pub enum Error {
     /// The operating system refused.
     #[error("could not {action} {}", path.display())]
+    #[non_exhaustive]
     Io {
         /// What was being done, as a verb that takes the path as its object.
         action: &'static str,
@@ -34,6 +35,7 @@ pub enum Error {
     Cancelled,
     /// A glob is malformed.
     #[error("`{pattern}` is not a valid file pattern: {reason}")]
+    #[non_exhaustive]
     BadPattern {
         /// The glob as given.
         pattern: String,
@@ -42,12 +44,14 @@ pub enum Error {
     },
     /// Text is not a SHA-256 digest.
     #[error("`{text}` is not a SHA-256 digest of 64 hexadecimal digits")]
+    #[non_exhaustive]
     BadDigest {
         /// The text as given.
         text: String,
     },
     /// The copy would land inside the folder being copied.
     #[error("{} is inside {}; choose a place outside it", dest.display(), folder.display())]
+    #[non_exhaustive]
     DestInsideSource {
         /// The folder being copied.
         folder: PathBuf,

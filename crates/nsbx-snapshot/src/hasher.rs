@@ -19,6 +19,7 @@ const WORTH_AVOIDING: u64 = 1 << 20;
 /// A reflink shares blocks with its original but not the page cache. So a large file is read from
 /// the original instead, if that is provably still the same once it has been read.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Hasher {
     dest: PathBuf,
     /// By the path of the copy.

@@ -144,6 +144,7 @@ fn link_digest(link: &Path) -> Result<Digest, Error> {
 /// A digest of the names, sizes, inodes, mtimes and ctimes under `dir`, reading no content.
 ///
 /// It stays the same for as long as nothing inside is touched, even if `dir` itself is renamed.
+#[doc(hidden)]
 pub fn stamp(dir: &Utf8Path) -> Result<Digest, Error> {
     let entries = walk(dir.as_std_path(), &Meter::new(&()))?;
     // A write straight after this call must not get a timestamp that was just recorded.

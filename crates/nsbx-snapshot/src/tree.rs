@@ -17,6 +17,7 @@ use crate::status::{PRIVATE_FOLDER, Status};
 const REMOVAL_RETRIES: u32 = 3;
 
 /// Swaps two folders in one step, so that neither path is ever missing or half made.
+#[doc(hidden)]
 pub fn exchange(a: &Utf8Path, b: &Utf8Path) -> Result<(), Error> {
     // The system's error would not say which of the two is missing.
     fs::symlink_metadata(b).during("swap", b)?;
@@ -27,6 +28,7 @@ pub fn exchange(a: &Utf8Path, b: &Utf8Path) -> Result<(), Error> {
 /// Removes a folder and all in it, read-only or not, without following links.
 ///
 /// It is no error if the folder is already gone, or if another process is removing it too.
+#[doc(hidden)]
 pub fn remove_tree(dir: &Utf8Path) -> Result<(), Error> {
     let remove = || match fs::remove_dir_all(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),

@@ -154,13 +154,6 @@ impl Live {
         self.end(Signal::KILL);
     }
 
-    /// Lets the daemon outlive this process, and returns its pid.
-    pub fn leave_running(mut self) -> u32 {
-        let pid = self.pid();
-        self.child = None;
-        pid
-    }
-
     fn end(&mut self, signal: Signal) {
         let Some(mut child) = self.child.take() else { return };
         // Once the child is reaped, its pid may be someone else's.

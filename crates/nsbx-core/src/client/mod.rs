@@ -100,9 +100,8 @@ impl Client {
     }
 
     /// The same daemon, spoken to as another profile says.
-    #[doc(hidden)]
     #[must_use]
-    pub fn with_profile(self, profile: &Profile) -> Self {
+    pub(crate) fn with_profile(self, profile: &Profile) -> Self {
         Self { profile: profile.clone(), ..self }
     }
 

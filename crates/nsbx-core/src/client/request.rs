@@ -55,8 +55,7 @@ impl Request {
     }
 
     /// A profile's request, with each value escaped for the place where it lands.
-    #[doc(hidden)]
-    pub fn from_route(route: Route<'_>, values: &[(&str, &str)]) -> Result<Self> {
+    pub(crate) fn from_route(route: Route<'_>, values: &[(&str, &str)]) -> Result<Self> {
         if !route.is_declared() {
             return Err(Error::new(
                 ErrorKind::Profile,

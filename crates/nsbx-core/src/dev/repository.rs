@@ -84,9 +84,8 @@ impl Repository {
             let args = ["rev-parse", "--verify", "--quiet", how, "--end-of-options", text];
             self.git_in(dir, &args).ok().filter(|found| !found.starts_with('^'))
         };
-        let commit = parse("--revs-only", &format!("{reference}^{{commit}}")).ok_or_else(|| {
-            nsbx_build::Error::UnknownRef { repo: dir.to_owned(), reference: reference.to_owned() }
-        })?;
+        let commit = parse("--revs-only", &format!("{reference}^{{commit}}"))
+            .ok_or_else(|| nsbx_build::Error::unknown_ref(dir, reference))?;
         let name =
             parse("--symbolic-full-name", reference).filter(|name| name.starts_with("refs/"));
         Ok(Base { name: name.unwrap_or_else(|| commit.clone()), commit })

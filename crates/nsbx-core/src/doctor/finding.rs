@@ -37,13 +37,14 @@ pub struct Finding {
 
 impl Finding {
     /// A finding with no hint, output or fix.
+    #[doc(hidden)]
     pub fn new(severity: Severity, subject: &str, message: impl Into<String>) -> Self {
         let (subject, message) = (subject.to_owned(), message.into());
         Self { subject, severity, message, output: None, hint: None, fix: Vec::new() }
     }
 
     /// An error, as a problem.
-    pub fn of_error(subject: &str, error: &Error) -> Self {
+    pub(crate) fn of_error(subject: &str, error: &Error) -> Self {
         Self {
             hint: error.hint().map(str::to_owned),
             output: error.output().map(str::to_owned),
@@ -53,6 +54,7 @@ impl Finding {
 
     /// Sets the next step to suggest.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }

@@ -80,7 +80,7 @@ impl Live {
     }
 
     /// Reads where live is out of a job.
-    pub fn from_job(mut job: Job, spec: &LiveSpec, settings: &Settings) -> Result<Self> {
+    pub(crate) fn from_job(mut job: Job, spec: &LiveSpec, settings: &Settings) -> Result<Self> {
         job.env.extend(spec.env.clone());
         job.stop_grace =
             spec.stop_grace_secs.map(|s| Duration::from_secs(s.into())).or(job.stop_grace);
@@ -142,7 +142,7 @@ impl Live {
     }
 
     /// Fails unless there is a store and a binary to clone.
-    pub fn require_files(&self, spec: &LiveSpec) -> Result<()> {
+    pub(crate) fn require_files(&self, spec: &LiveSpec) -> Result<()> {
         if !self.data_dir.is_dir() {
             let by_variable = or_variable(&spec.override_vars.data_dir);
             let message = format!("there is no live store at {}", self.data_dir);

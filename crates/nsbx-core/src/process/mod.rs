@@ -110,7 +110,7 @@ impl Group {
     }
 
     /// Whether the machine has not restarted since; start times count from boot.
-    pub fn is_of_this_boot(&self) -> bool {
+    pub(crate) fn is_of_this_boot(&self) -> bool {
         self.boot == boot_id()
     }
 
@@ -120,7 +120,7 @@ impl Group {
     }
 
     /// Every process that is provably ours: in the living leader's session, or carrying the token.
-    pub fn members(&self) -> Vec<Process> {
+    pub(crate) fn members(&self) -> Vec<Process> {
         let leads = self.is_running();
         let mark = format!("{TOKEN_VAR}={}", self.token);
         scan(|process, vitals| {

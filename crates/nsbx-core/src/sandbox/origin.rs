@@ -32,8 +32,7 @@ pub(crate) fn seal(layout: &Layout) -> Result<()> {
 
 impl Sandbox {
     /// The snapshot's folder, once it is known to match the manifest.
-    #[doc(hidden)]
-    pub fn origin(&self) -> Result<Utf8PathBuf> {
+    pub(crate) fn origin(&self) -> Result<Utf8PathBuf> {
         let (origin, present) = (self.layout.origin(), present_seal(&self.layout)?);
         match Seal::read(&self.layout.origin_seal()) {
             Ok(seal) if seal == present => return Ok(origin),

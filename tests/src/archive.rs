@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use camino::{Utf8Path, Utf8PathBuf};
@@ -10,7 +9,7 @@ use nsbx_core::internal::files;
 use nsbx_standin::{Live, Scale};
 use serde_json::{Value, json};
 
-use crate::{World, standin};
+use crate::{World, mode, set_mode, standin};
 
 pub const SCALE: Scale = Scale { nodes: 6, edges: 12 };
 
@@ -44,7 +43,7 @@ pub fn pack(world: &World, live: &Live, sandbox_port: u16) -> Value {
     let mut entries = BTreeMap::new();
     let mut pending: Vec<_> = ARCHIVED.iter().map(|dir| world.home().join(dir)).collect();
     while let Some(path) = pending.pop() {
-        let mut entry = json!({"mode": path.metadata().unwrap().permissions().mode() & 0o777});
+        let mut entry = json!({"mode": mode(&path)});
         match path.is_file().then(|| String::from_utf8(fs::read(&path).unwrap())) {
             None => pending.extend(files::entries(&path).unwrap()),
             Some(Ok(text)) if !text.contains('\0') => {
@@ -77,7 +76,6 @@ pub fn unpack(archive: &Utf8Path, world: &World, live: &Live, sandbox_port: u16)
             _ => fs::create_dir(&path),
         }
         .unwrap();
-        let mode = entry["mode"].as_u64().unwrap().try_into().unwrap();
-        fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
+        set_mode(&path, entry["mode"].as_u64().unwrap().try_into().unwrap());
     }
 }

@@ -11,6 +11,7 @@
 pub mod archive;
 mod daemon;
 pub mod etcd;
+mod files;
 mod outcome;
 mod paused;
 pub mod processes;
@@ -21,6 +22,7 @@ mod systemd;
 mod world;
 
 pub use daemon::RealDaemon;
+pub use files::{mode, read_json, set_mode};
 pub use outcome::{Outcome, Run};
 pub use paused::Paused;
 pub use production::{APPROVE, Production};

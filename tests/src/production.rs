@@ -67,12 +67,24 @@ impl Production {
         self.world.nsbx(&[&["rollback", APPROVE], flags].concat())
     }
 
-    /// A promote that is about to begin the step with this title.
-    pub fn promote_paused_at(&self, title: &str, flags: &[&str]) -> Paused {
-        let plan = self.world.json(&[&["promote", "next"], flags].concat());
+    /// Writes a node in the sandbox, records a PASS of that, and returns its id.
+    pub fn teach(&self) -> String {
+        let id = self.world.add_node("next", "from the sandbox");
+        self.record_pass();
+        id
+    }
+
+    /// Which of its steps a `promote` or `rollback` with these arguments gives this title.
+    pub fn step_number(&self, args: &[&str], title: &str) -> usize {
+        let plan = self.world.json(args);
         let mut steps = plan["plan"]["steps"].as_array().unwrap().iter();
         // Opening the journal is announced before the plan's first step.
-        let number = steps.position(|step| step["title"] == title).unwrap() + 2;
+        steps.position(|step| step["title"] == title).unwrap() + 2
+    }
+
+    /// A promote that is about to begin the step with this title.
+    pub fn promote_paused_at(&self, title: &str, flags: &[&str]) -> Paused {
+        let number = self.step_number(&[&["promote", "next"], flags].concat(), title);
         let args = [&["promote", "next", APPROVE], flags].concat();
         let paused = Paused::at(&self.world, number, &args).unwrap();
         assert_eq!(paused.step, title);

@@ -5,12 +5,12 @@ use std::fs;
 use std::process::{Command, Stdio};
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::{Nsbx, Settings};
+use nsbx_core::{Nsbx, Settings, internal};
 use nsbx_standin::{Launchd, Live, LiveBuilder};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::programs::profile_dir;
-use crate::{Outcome, Run, built, standin};
+use crate::{Outcome, Run, built, on_path, read_json, standin};
 
 /// Dropping it destroys its sandboxes and removes its folder.
 ///
@@ -139,6 +139,11 @@ impl World {
         command.args(args).env("NSBX_TEST_FAULT", format!("{fault}@{step}")).process_group(0).run()
     }
 
+    /// Runs tmux, with a server of this world's own.
+    pub fn tmux(&self, args: &[&str]) -> Outcome {
+        self.program(on_path("tmux")).args(["-S", "tmux.sock"]).args(args).run()
+    }
+
     /// The result of a command that must succeed.
     #[track_caller]
     pub fn json(&self, args: &[&str]) -> Value {
@@ -149,6 +154,25 @@ impl World {
     #[track_caller]
     pub fn api(&self, name: &str, request: &[&str]) -> Value {
         self.nsbx(&[&["run", name, "api"], request].concat()).ok().json()
+    }
+
+    /// Makes a sandbox whose stand-in has this fault.
+    #[track_caller]
+    pub fn create_faulty(&self, name: &str, fault: &str) -> Outcome {
+        self.nsbx(&["create", name, "--binary", standin().binary(&[fault]).as_str()]).ok()
+    }
+
+    /// Writes a node in a stand-in sandbox, and returns its id.
+    #[track_caller]
+    pub fn add_node(&self, name: &str, content: &str) -> String {
+        let body = json!({ "content": content }).to_string();
+        self.api(name, &["/api/nodes", &body])["id"].as_str().unwrap().to_owned()
+    }
+
+    /// One of a sandbox's JSON files, such as `manifest.json`.
+    #[track_caller]
+    pub fn stored(&self, name: &str, file: &str) -> Value {
+        read_json(self.sandbox_dir(name).join(file))
     }
 
     /// A stand-in sandbox's node count.
@@ -164,6 +188,12 @@ impl World {
 
     pub fn settings(&self) -> Settings {
         Settings::from_vars(&self.vars, &self.dir).unwrap()
+    }
+
+    /// Live, as nsbx finds it now.
+    #[track_caller]
+    pub fn discover_live(&self) -> internal::Live {
+        internal::Live::discover(&self.library().profile().unwrap(), &self.settings()).unwrap()
     }
 
     /// The library, in this world.

@@ -8,7 +8,7 @@
 use std::fs;
 
 use nsbx_tests::processes::{self, Signal};
-use nsbx_tests::{APPROVE, Paused, Production, World, archive};
+use nsbx_tests::{APPROVE, Paused, Production, World, archive, set_mode};
 
 fn main() {
     let mut world = World::new();
@@ -20,7 +20,7 @@ fn main() {
     fs::remove_file(live.binary()).unwrap();
     for (path, text) in [(live.binary(), ""), (&candidate, "# the next version\n")] {
         fs::write(path, [archive::LAUNCHER, text].concat()).unwrap();
-        fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        set_mode(path, 0o755);
     }
     launchd.bootstrap(&live);
 
@@ -39,13 +39,8 @@ fn main() {
 
     // A rollback that dies with its watcher leaves an open journal.
     let prod = Production { plist: Vec::new(), launchd, live, world };
-    let plan = prod.world.json(&["rollback"]);
-    let stop = plan["plan"]["steps"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .position(|s| s["title"] == "stopping live");
-    let paused = Paused::at(&prod.world, stop.unwrap() + 2, &["rollback", APPROVE]).unwrap();
+    let stop = prod.step_number(&["rollback"], "stopping live");
+    let paused = Paused::at(&prod.world, stop, &["rollback", APPROVE]).unwrap();
     processes::kill(prod.watcher().unwrap());
     paused.end_with(&[Signal::KILL]);
 

@@ -2,10 +2,9 @@
 
 use std::fs;
 use std::net::TcpListener;
-use std::os::unix::fs::PermissionsExt;
 
 use nsbx_tests::processes::{self, Signal};
-use nsbx_tests::{Outcome, Run, World, standin};
+use nsbx_tests::{Outcome, Run, World, set_mode, standin};
 
 #[track_caller]
 fn refused(world: &World, outcome: Outcome, cause: &str) {
@@ -53,7 +52,7 @@ fn a_binary_that_cannot_run_is_named() {
     refused(&world, create("missing"), "is not a file");
     let junk = world.write("junk", b"\xcf\xfa\xed\xfe\0\0\0\0\0\0\0\0");
     refused(&world, create("junk"), "is not executable");
-    fs::set_permissions(&junk, fs::Permissions::from_mode(0o755)).unwrap();
+    set_mode(&junk, 0o755);
     refused(&world, create("junk"), "the binary cannot run");
     refused(
         &world,

@@ -10,7 +10,6 @@ use serde_json::json;
 use crate::dev_world::{DevWorld, QUICK_RECIPE, SERVER, STOCK_GREETING, set_greeting};
 
 const ELC: &str = "lang/dist/platform/elc";
-const WRITE: [&str; 2] = ["/api/nodes", r#"{"content": "kept"}"#];
 
 #[test]
 fn create_builds_a_tree_or_a_branch_and_records_what_it_built() {
@@ -70,7 +69,7 @@ fn the_built_in_recipe_gives_the_bytes_of_its_one_line() {
 fn the_old_daemon_serves_until_the_new_binary_takes_its_port_and_data() {
     let (world, _live) = DevWorld::with_live();
     let before = world.json(&["create", "a"]);
-    world.api("a", &WRITE);
+    world.add_node("a", "kept");
     set_greeting(&world.repo, "new");
     let gated =
         "#!/bin/sh\ntouch begun; until [ -e go ]; do sleep 0.05; done; exec \"$0.real\" \"$@\"\n";
@@ -139,7 +138,7 @@ fn bad_input_is_named_and_the_running_sandbox_is_untouched() {
 fn a_binary_that_does_not_boot_gives_way_to_the_previous_one_and_its_data() {
     let (world, _live) = DevWorld::with_live();
     let before = world.json(&["create", "a"]);
-    world.api("a", &WRITE);
+    world.add_node("a", "kept");
     world.write("ruinous", "#!/bin/sh\nrm \"${ENGRAM_DATA_DIR:?}\"/engram.*; echo 'fatal: oops'\n");
     world.sh(world.dir(), "chmod +x ruinous");
     world
@@ -155,7 +154,7 @@ fn a_binary_that_does_not_boot_gives_way_to_the_previous_one_and_its_data() {
 fn data_that_a_booting_candidate_ruins_can_be_had_back() {
     let (world, _live) = DevWorld::with_live();
     world.nsbx(&["create", "a"]).ok();
-    world.api("a", &WRITE);
+    world.add_node("a", "kept");
     let ruinous = standin().binary(&["saves-over-store"]);
     let label = world.json(&["build", "a", "--binary", ruinous.as_str()])["saved_as"].clone();
     world.nsbx(&["build", "a", "--binary", standin().binary(&[]).as_str()]).ok();
@@ -167,7 +166,7 @@ fn data_that_a_booting_candidate_ruins_can_be_had_back() {
 fn struck_at_any_step_the_previous_binary_serves_the_same_data() {
     let (world, _live) = DevWorld::with_live();
     world.nsbx(&["create", "a", "--source", "el"]).ok();
-    world.api("a", &WRITE);
+    world.add_node("a", "kept");
     for fault in ["cancel", "kill"] {
         let previous = world.greeting("a");
         for step in 1.. {

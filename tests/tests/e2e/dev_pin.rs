@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use nsbx_standin::Live;
-use nsbx_tests::{Outcome, Run, on_path};
+use nsbx_tests::{Outcome, Run, mode, on_path};
 
 use crate::dev_world::DevWorld;
 
@@ -127,7 +126,7 @@ fn the_pin_is_private_and_git_stages_neither_file() {
     let world = DevWorld::new();
     let tree = world.bare_worktree("a");
     world.bare_worktree("b");
-    assert_eq!(tree.join(".nsbx-env").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(mode(tree.join(".nsbx-env")), 0o600);
     assert!(tree.join(".envrc").exists());
     assert_eq!(world.sh(&tree, "git add -A; git status --porcelain"), "");
     assert_eq!(world.sh(&world.repo, "grep -c nsbx-env .git/info/exclude"), "1");

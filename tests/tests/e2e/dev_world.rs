@@ -67,8 +67,7 @@ impl DevWorld {
     }
 
     pub(crate) fn manifest(&self, name: &str) -> Value {
-        let path = self.sandbox_dir(name).join("manifest.json");
-        serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+        self.stored(name, "manifest.json")
     }
 }
 

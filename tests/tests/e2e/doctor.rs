@@ -1,7 +1,7 @@
 //! `doctor`, against stand-ins that break each assumption of the built-in profile.
 
 use nsbx_standin::Live;
-use nsbx_tests::{World, standin};
+use nsbx_tests::World;
 use serde_json::{Value, json};
 
 fn subjects(report: &Value, severity: &str) -> Vec<String> {
@@ -113,7 +113,7 @@ fn a_fault_of_the_daemon_is_a_problem_that_no_line_hides() {
         ("truncates-written-content", "api.write"),
         ("cut-replies", "api.search"),
     ] {
-        world.nsbx(&["create", fault, "--binary", standin().binary(&[fault]).as_str()]).ok();
+        world.create_faulty(fault, fault);
         let report = world.nsbx(&["doctor", fault, "--json"]).exits(1).json();
         assert!(subjects(&report, "problem").contains(&subject.into()), "{fault}: {report:#}");
         assert_eq!(report["correction"], Value::Null, "{fault}");

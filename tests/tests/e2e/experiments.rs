@@ -7,10 +7,6 @@ use nsbx_standin::KEYSTONES;
 use nsbx_tests::{World, processes, standin};
 use serde_json::json;
 
-fn write(world: &World, name: &str) {
-    world.api(name, &["/api/nodes", r#"{"content": "an experiment"}"#]);
-}
-
 fn files(world: &World, name: &str) -> Inventory {
     Inventory::of(&world.sandbox_dir(name).join("data"), &()).unwrap()
 }
@@ -20,11 +16,11 @@ fn reset_restores_exactly_the_saved_files_without_reading_live() {
     let (world, mut live) = World::with_live();
     world.nsbx(&["up", "a"]).ok();
     let (origin, pid) = (files(&world, "a"), world.pid("a"));
-    write(&world, "a");
+    world.add_node("a", "an experiment");
     assert_eq!(world.json(&["checkpoint", "a", "one"])["counts"]["nodes"], 601);
     assert_eq!(world.pid("a"), pid, "the daemon goes on serving");
     let one = files(&world, "a");
-    write(&world, "a");
+    world.add_node("a", "an experiment");
     fs::write(world.sandbox_dir("a").join("data/stale.wal"), "x").unwrap();
     live.stop();
     fs::remove_dir_all(live.data_dir()).unwrap();
@@ -40,12 +36,10 @@ fn reset_restores_exactly_the_saved_files_without_reading_live() {
 #[test]
 fn a_checkpoint_holds_what_the_daemon_had_not_yet_saved() {
     let (world, _live) = World::with_live();
-    world
-        .nsbx(&["create", "a", "--binary", standin().binary(&["acks-without-logging"]).as_str()])
-        .ok();
-    write(&world, "a");
+    world.create_faulty("a", "acks-without-logging");
+    world.add_node("a", "an experiment");
     world.nsbx(&["checkpoint", "a", "one"]).ok();
-    write(&world, "a");
+    world.add_node("a", "an experiment");
     world.nsbx(&["reset", "a", "--to", "one"]).ok();
     assert_eq!(world.nodes("a"), 601);
 }
@@ -58,7 +52,7 @@ fn a_reset_that_is_killed_leaves_the_old_data_or_the_new() {
     let mut outcomes = Vec::new();
     for step in 1.. {
         world.nsbx(&["reset", "a"]).ok();
-        write(&world, "a");
+        world.add_node("a", "an experiment");
         fs::write(&marker, "").unwrap();
         if !world.nsbx_with_fault("kill", step, &["reset", "a"]).mentions("fault at") {
             break;
@@ -78,7 +72,7 @@ fn a_reset_that_is_killed_leaves_the_old_data_or_the_new() {
 fn a_snapshot_that_was_tampered_with_is_not_restored() {
     let (world, _live) = World::with_live();
     world.nsbx(&["up", "a"]).ok();
-    write(&world, "a");
+    world.add_node("a", "an experiment");
     let log = world.sandbox_dir("a").join("origin/engram.wal");
     let bytes = fs::read(&log).unwrap();
     fs::write(&log, "junk").unwrap();
@@ -92,12 +86,12 @@ fn a_snapshot_that_was_tampered_with_is_not_restored() {
 fn a_fork_has_its_parents_data_and_outlives_it() {
     let (world, mut live) = World::with_live();
     world.nsbx(&["up", "a"]).ok();
-    write(&world, "a");
+    world.add_node("a", "an experiment");
     live.stop();
     fs::remove_dir_all(live.data_dir()).unwrap();
 
     assert_eq!(world.json(&["create", "b", "--from", "a"])["parent"], "a");
-    write(&world, "b");
+    world.add_node("b", "an experiment");
     assert_eq!((world.nodes("a"), world.nodes("b")), (601, 602));
     world.nsbx(&["destroy", "a"]).ok();
     world.nsbx(&["reset", "b"]).ok();
@@ -119,7 +113,7 @@ fn diff_shows_counts_probes_keystones_binary_and_files() {
 
     let changed = standin().binary(&["search-reranked", "alters-keystone"]);
     world.nsbx(&["create", "b", "--binary", changed.as_str()]).ok();
-    write(&world, "b");
+    world.add_node("b", "an experiment");
     world.nsbx(&["down", "b"]).ok();
     for args in [&["diff", "b"][..], &["diff", "b", "a"]] {
         let keystone = format!("{}: changed", KEYSTONES[0]);

@@ -3,7 +3,7 @@
 use std::fs;
 
 use nsbx_standin::Live;
-use nsbx_tests::{Outcome, Run, World, on_path, processes, standin};
+use nsbx_tests::{Outcome, Run, World, processes, standin};
 
 /// A running sandbox `a`, with live's places in variables that nsbx does not redirect.
 fn fenced_world() -> (World, Live) {
@@ -173,29 +173,29 @@ fn inside_another_sandbox_it_warns_once_and_goes_on() {
 #[ignore = "needs tmux, bash, and Landlock ABI 6 or sandbox-exec"]
 fn a_fenced_shell_is_interactive() {
     let (world, _live) = fenced_world();
-    let tmux =
-        |args: &[&str]| world.program(on_path("tmux")).args(["-S", "tmux.sock"]).args(args).run();
+
     let type_and_see = |keys: &[&str], expected: &str| {
-        tmux(&[&["send-keys"], keys].concat()).ok();
-        processes::wait_until(expected, || tmux(&["capture-pane", "-pJ"]).mentions(expected));
+        world.tmux(&[&["send-keys"], keys].concat()).ok();
+        processes::wait_until(expected, || world.tmux(&["capture-pane", "-pJ"]).mentions(expected));
     };
     // The server ends with its one window, even if this test fails.
-    tmux(&[
-        "new-session",
-        "-d",
-        "-x",
-        "120",
-        "-y",
-        "40",
-        "PS1=fenced- timeout --foreground 120 nsbx run a -- bash --norc",
-    ])
-    .ok();
+    world
+        .tmux(&[
+            "new-session",
+            "-d",
+            "-x",
+            "120",
+            "-y",
+            "40",
+            "PS1=fenced- timeout --foreground 120 nsbx run a -- bash --norc",
+        ])
+        .ok();
     type_and_see(&[""], "fenced-");
     type_and_see(&["stty size; rm $NSBX_TEST_PLIST", "Enter"], "Permission denied");
     type_and_see(&[""], "40 120");
     type_and_see(&["sh -c 'echo nap$((1+1)); exec sleep 60'", "Enter"], "nap2");
     type_and_see(&["C-z"], "Stopped");
-    tmux(&["send-keys", "kill -9 %1; sleep 1; exit 5", "Enter"]).ok();
+    world.tmux(&["send-keys", "kill -9 %1; sleep 1; exit 5", "Enter"]).ok();
     processes::wait_until("the record", || world.json(&["runs", "a"])[0]["exit_code"] == 5);
     world.nsbx(&["runs", "a", "1"]).ok().says("nap2");
 }

@@ -25,13 +25,8 @@ fn every_released_format_opens_whole() {
 }
 
 fn the_open_journal_and_the_backup_lead_back(world: &World) {
-    let names_stock = || {
-        let live = nsbx_core::internal::Live::discover(
-            &world.library().profile().unwrap(),
-            &world.settings(),
-        );
-        std::fs::read_to_string(live.ok().unwrap().binary).unwrap() == archive::LAUNCHER
-    };
+    let names_stock =
+        || std::fs::read_to_string(world.discover_live().binary).unwrap() == archive::LAUNCHER;
     world.nsbx(&["list"]).ok().says("unfinished");
     world.nsbx(&["rollback", APPROVE]).ok();
     assert!(!names_stock(), "the interrupted rollback is undone");

@@ -106,7 +106,7 @@ fn a_unit_is_read_through_its_manager() {
         .write("vault.service", &format!("[Service]\nExecStart=/bin/sleep 1\nEnvironment={env}\n"));
     world.nsbx(&["init", "--unit", "vault"]).ok();
     assert!(!fs::read_to_string(world.root().join("nsbx.toml")).unwrap().contains(SECRET));
-    let live = Live::discover(&world.library().profile().unwrap(), &world.settings()).unwrap();
+    let live = world.discover_live();
     assert_eq!((live.data_dir, live.port, live.key), (world.bin(), 4100, Some(SECRET.into())));
     world.nsbx(&["init", "--unit", "absent", "-"]).exits(1).says("not-found");
 }

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use nsbx_snapshot::Digest;
 use nsbx_standin::free_port;
-use nsbx_tests::{Outcome, Run, World, processes, standin};
-use serde_json::{Value, json};
+use nsbx_tests::{Outcome, Run, World, mode, processes, standin};
+use serde_json::json;
 
 #[test]
 fn the_loop_needs_no_configuration_and_leaves_live_as_it_was() {
@@ -17,7 +16,7 @@ fn the_loop_needs_no_configuration_and_leaves_live_as_it_was() {
     let up = world.nsbx(&["up"]).ok();
     let url = world.json(&["status", "ana-dev"])["url"].clone();
     up.says(url.as_str().unwrap());
-    world.api("ana-dev", &["/api/nodes", r#"{"content": "only here"}"#]);
+    world.add_node("ana-dev", "only here");
     assert_eq!(world.nodes("ana-dev"), 601);
     let pid = world.pid("ana-dev");
     world.nsbx(&["destroy", "ana-dev"]).ok();
@@ -35,8 +34,7 @@ fn the_layout_and_manifest_describe_the_snapshot() {
     for part in ["data", "bin/engram", "build", "logs", "baseline"] {
         assert!(dir.join(part).exists(), "{part}");
     }
-    let manifest: Value =
-        serde_json::from_slice(&fs::read(dir.join("manifest.json")).unwrap()).unwrap();
+    let manifest = world.stored("a", "manifest.json");
     let digest = |path: &camino::Utf8Path| json!(Digest::of_file(path).unwrap());
     assert_eq!((&manifest["format"], &manifest["name"]), (&json!(1), &json!("a")));
     assert_eq!(manifest["port"], status["port"]);
@@ -48,7 +46,6 @@ fn the_layout_and_manifest_describe_the_snapshot() {
     assert!(manifest["files"].get("half.tmp").is_none());
     assert!(["copy", "reflink"].contains(&manifest["clone"].as_str().unwrap()));
 
-    let mode = |path: camino::Utf8PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!(
         [mode(world.root()), mode(dir.clone()), mode(dir.join("secrets.json"))],
         [0o700, 0o700, 0o600]
@@ -65,7 +62,7 @@ fn the_layout_and_manifest_describe_the_snapshot() {
 fn up_is_repeatable_and_revives_a_stopped_or_crashed_sandbox() {
     let (world, _live) = World::with_live();
     let first = world.json(&["up", "a"]);
-    world.api("a", &["/api/nodes", r#"{"content": "kept"}"#]);
+    world.add_node("a", "kept");
     assert_eq!(world.json(&["up", "a"])["pid"], first["pid"]);
 
     assert_eq!(world.json(&["down", "a"])["state"], "stopped");
@@ -199,7 +196,7 @@ fn env_points_a_shell_at_the_sandbox_and_nsbx_still_finds_live() {
     world.set("NSBX_ROOT", world.dir().join("it's a $root é"));
     world.set("MY_CLIENT", format!("{}/api", live.url()));
     let url = world.json(&["up", "a"])["url"].as_str().unwrap().to_owned();
-    world.api("a", &["/api/nodes", r#"{"content": "not live's"}"#]);
+    world.add_node("a", "not live's");
 
     let script = r#"eval "$(nsbx env a)"; echo "$ENGRAM_URL $MY_CLIENT $SBX_DATA"; nsbx create b >&2; nsbx run api health"#;
     let shell = world.program("sh").args(["-ec", script]).run().ok();

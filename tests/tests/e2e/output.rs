@@ -1,6 +1,6 @@
 //! What each command shows a person, pinned. `INSTA_UPDATE=always` records a deliberate change.
 
-use nsbx_tests::{APPROVE, Production, Run, World, standin};
+use nsbx_tests::{APPROVE, Production, World, standin};
 
 /// What differs from run to run, or from machine to machine.
 const VARYING: [(&str, &str); 14] = [
@@ -72,9 +72,7 @@ fn code_loop() {
 #[test]
 fn validate_and_cutover() {
     let prod = Production::sound();
-    prod.world
-        .nsbx(&["create", "bad", "--binary", standin().binary(&["alters-keystone"]).as_str()])
-        .ok();
+    prod.world.create_faulty("bad", "alters-keystone");
     let commands: [&[&str]; 5] = [
         &["validate", "bad", "--only", "retrieval-parity,keystone-integrity"],
         &["promote", "bad"],
@@ -90,17 +88,18 @@ fn validate_and_cutover() {
 fn colour_is_for_terminals_and_respects_no_color() {
     let (world, _live) = World::with_live();
     world.nsbx(&["up", "a"]).ok().never_says("\x1b");
-    let tmux = |args: &[&str]| world.program("tmux").args(["-S", "tmux.sock"]).args(args).run();
-    tmux(&[
-        "new-session",
-        "-d",
-        "nsbx list; echo between; NO_COLOR=1 nsbx list; echo end; sleep 20",
-    ])
-    .ok();
-    let screen = || tmux(&["capture-pane", "-pe"]).stdout;
+
+    world
+        .tmux(&[
+            "new-session",
+            "-d",
+            "nsbx list; echo between; NO_COLOR=1 nsbx list; echo end; sleep 20",
+        ])
+        .ok();
+    let screen = || world.tmux(&["capture-pane", "-pe"]).stdout;
     nsbx_tests::processes::wait_until("both lists", || screen().contains("end"));
     let shown = screen();
-    tmux(&["kill-server"]).ok();
+    world.tmux(&["kill-server"]).ok();
     let (coloured, plain) = shown.split_once("between").unwrap();
     assert!(coloured.contains("\x1b[32m") && !plain.contains('\x1b'), "{shown:?}");
 }

@@ -1,11 +1,11 @@
 //! A cutover under the stand-in launchd, and its automatic way back.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs::{self};
+use std::os::unix::fs::symlink;
 use std::time::Duration;
 
 use nsbx_standin::Verb;
-use nsbx_tests::{APPROVE, Production, standin};
+use nsbx_tests::{APPROVE, Production, mode, set_mode, standin};
 
 #[test]
 fn a_dry_run_changes_nothing_and_prints_the_plan_that_runs() {
@@ -66,7 +66,7 @@ fn a_linked_binary_plist_keeps_its_link_format_and_mode() {
         |live| {
             let real = live.home().join("it's a job.plist");
             fs::rename(live.plist(), &real).unwrap();
-            fs::set_permissions(&real, Permissions::from_mode(0o640)).unwrap();
+            set_mode(&real, 0o640);
             symlink(real, live.plist()).unwrap();
         },
     );
@@ -74,7 +74,7 @@ fn a_linked_binary_plist_keeps_its_link_format_and_mode() {
     prod.promote(&[]).ok();
     let plist = prod.live.plist();
     assert!(plist.is_symlink() && fs::read(plist).unwrap().starts_with(b"bplist"));
-    assert_eq!(plist.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(mode(plist), 0o640);
     prod.rollback(&[]).ok();
     prod.assert_old_version();
 }

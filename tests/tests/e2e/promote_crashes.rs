@@ -3,8 +3,6 @@
 use nsbx_tests::processes::{self, Signal};
 use nsbx_tests::{APPROVE, Paused, Production, repository};
 
-use crate::promote_data::teach;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     /// The step fails, as at Ctrl-C.
@@ -79,7 +77,7 @@ fn promote(fault: Fault) {
 
 fn promote_data(fault: Fault) {
     let prod = Production::sound();
-    let (taught, counts) = (teach(&prod), prod.live.counts());
+    let (taught, counts) = (prod.teach(), prod.live.counts());
     let steps = strike_each_step(&prod, fault, &["promote", "next", "--data"], 1, || {
         prod.assert_old_version();
         prod.live.counts() == counts && !prod.has(&taught)
@@ -102,9 +100,7 @@ fn rollback(fault: Fault) {
 fn undo(fault: Fault, flags: &[&str], scenario: &str) {
     let prod = Production::faulty("saves-over-store");
     let (command, counts) = ([&["promote", "next"], flags].concat(), prod.live.counts());
-    let plan = prod.world.json(&command);
-    let mut titles = plan["plan"]["steps"].as_array().unwrap().iter().map(|step| &step["title"]);
-    let after_verifying = titles.position(|title| title == "verifying live").unwrap() + 3;
+    let after_verifying = prod.step_number(&command, "verifying live") + 1;
     let steps = strike_each_step(&prod, fault, &command, after_verifying, || {
         prod.assert_old_version();
         prod.live.counts() == counts

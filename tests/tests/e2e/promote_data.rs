@@ -1,16 +1,9 @@
 //! `promote --data`.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs::{self};
+use std::os::unix::fs::symlink;
 
-use nsbx_tests::{Production, standin};
-
-/// Writes a node in the sandbox, records a PASS of that, and returns its id.
-pub(crate) fn teach(prod: &Production) -> String {
-    let node = prod.world.api("next", &["/api/nodes", r#"{"content": "from the sandbox"}"#]);
-    prod.record_pass();
-    node["id"].as_str().unwrap().to_owned()
-}
+use nsbx_tests::{Production, mode, set_mode, standin};
 
 #[test]
 fn the_whole_file_set_is_swapped_and_lives_own_files_stay() {
@@ -19,7 +12,7 @@ fn the_whole_file_set_is_swapped_and_lives_own_files_stay() {
         |live| {
             let real = live.home().join("real store");
             fs::rename(live.data_dir(), &real).unwrap();
-            fs::set_permissions(&real, Permissions::from_mode(0o750)).unwrap();
+            set_mode(&real, 0o750);
             symlink(&real, live.data_dir()).unwrap();
             fs::write(real.join("stale.wal"), "old log").unwrap();
             fs::write(real.join("engram.key"), "at the snapshot").unwrap();
@@ -33,11 +26,11 @@ fn the_whole_file_set_is_swapped_and_lives_own_files_stay() {
     fs::write(clone.join("sandbox.conf"), "the sandbox's").unwrap();
     fs::write(data.join("engram.key"), "today's").unwrap();
     fs::write(data.join("scratch.tmp"), "excluded").unwrap();
-    let taught = teach(&prod);
+    let taught = prod.teach();
 
     prod.promote(&["--data"]).ok().says("store-replaced");
     assert!(prod.has(&taught) && prod.has(&logged) && data.is_symlink());
-    assert_eq!(data.metadata().unwrap().permissions().mode() & 0o777, 0o750);
+    assert_eq!(mode(data), 0o750);
     assert_eq!(fs::read_to_string(data.join("engram.key")).unwrap(), "today's");
     assert!(data.join("scratch.tmp").exists());
     assert!(!data.join("stale.wal").exists() && !data.join("sandbox.conf").exists());
@@ -47,7 +40,7 @@ fn the_whole_file_set_is_swapped_and_lives_own_files_stay() {
 #[test]
 fn lives_new_writes_are_discarded_only_on_request() {
     let prod = Production::sound();
-    let (taught, learnt) = (teach(&prod), prod.live.write("since the snapshot"));
+    let (taught, learnt) = (prod.teach(), prod.live.write("since the snapshot"));
     prod.promote(&["--data"]).exits(3).says("nodes (+1)").says("--discard-live-writes");
     prod.promote(&["--data", "--discard-live-writes"]).ok().says("caution");
     assert!(prod.has(&taught) && !prod.has(&learnt));
@@ -69,7 +62,7 @@ fn a_write_that_comes_just_before_the_stop_is_noticed() {
 #[test]
 fn a_failed_candidate_gives_back_lives_own_store() {
     let prod = Production::faulty("saves-over-store");
-    let (taught, counts) = (teach(&prod), prod.live.counts());
+    let (taught, counts) = (prod.teach(), prod.live.counts());
     prod.promote(&["--data"]).exits(5).says("store-rejected");
     prod.assert_old_version();
     assert!(prod.live.counts() == counts && !prod.has(&taught));

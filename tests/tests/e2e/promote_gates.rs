@@ -1,9 +1,8 @@
 //! What `promote` refuses, before it changes anything.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self};
 
-use nsbx_tests::{APPROVE, Production, Run, World, standin};
+use nsbx_tests::{APPROVE, Production, Run, World, set_mode, standin};
 
 #[track_caller]
 fn refuses(prod: &Production, flags: &[&str], reason: &str) {
@@ -38,7 +37,7 @@ fn only_a_fresh_pass_of_this_binary_profile_and_data_will_do() {
 
     let other = prod.world.write("other.toml", "extends = 'engram'\nchecks.top_k = 3");
     refuses(&prod, &["--profile", other.as_str()], "another profile");
-    prod.world.api("next", &["/api/nodes", r#"{"content": "unvalidated"}"#]);
+    prod.world.add_node("next", "unvalidated");
     refuses(&prod, &["--data"], "has changed since it was validated");
     prod.world.nsbx(&["promote", "next"]).ok();
 
@@ -61,9 +60,9 @@ fn live_must_be_the_same_and_able_to_start_again() {
     edited("<true/>", "<false/>", "without starting it");
     edited("</dict>", "", "cannot read live's plist");
 
-    fs::set_permissions(plist, Permissions::from_mode(0o664)).unwrap();
+    set_mode(plist, 0o664);
     refuses(&prod, &[], "owner or mode");
-    fs::set_permissions(plist, Permissions::from_mode(0o644)).unwrap();
+    set_mode(plist, 0o644);
     prod.launchd.set_disabled(true);
     refuses(&prod, &[], "launchctl enable");
     prod.launchd.clear_faults();

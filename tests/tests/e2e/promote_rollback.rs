@@ -4,8 +4,6 @@ use std::fs::{self, File};
 
 use nsbx_tests::{Production, Run, processes};
 
-use crate::promote_data::teach;
-
 #[test]
 fn a_later_rollback_keeps_todays_data_and_needs_no_sandbox() {
     let mut prod = Production::sound();
@@ -63,7 +61,7 @@ fn paste_rollback_txt(prod: &Production) {
 #[test]
 fn rollback_txt_works_when_pasted() {
     let prod = Production::sound();
-    let taught = teach(&prod);
+    let taught = prod.teach();
     prod.promote(&["--data"]).ok();
     paste_rollback_txt(&prod);
     assert!(!prod.has(&taught));

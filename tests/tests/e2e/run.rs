@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use nsbx_tests::{Run, World, processes, standin};
+use nsbx_tests::{Run, World, processes};
 
 #[test]
 fn api_prints_the_reply_byte_for_byte_and_the_counts_beside_it() {
@@ -27,7 +27,7 @@ fn api_prints_the_reply_byte_for_byte_and_the_counts_beside_it() {
 #[test]
 fn an_error_reply_a_cut_reply_and_a_malformed_body_each_fail_clearly() {
     let (world, _live) = World::with_live();
-    world.nsbx(&["create", "a", "--binary", standin().binary(&["cut-replies"]).as_str()]).ok();
+    world.create_faulty("a", "cut-replies");
     let missing =
         world.nsbx(&["run", "a", "api", "/nothing"]).exits(1).says("answered with an error");
     assert!(missing.json()["error"].is_string());

@@ -48,7 +48,7 @@ fn no_link_or_config_leads_from_the_clone_to_live() {
     let before = (live.fingerprint(), fs::read(&elsewhere).unwrap());
 
     world.nsbx(&["create", "a", "--no-fence"]).ok();
-    world.api("a", &["/api/nodes", r#"{"content": "x"}"#]);
+    world.add_node("a", "x");
     let scribble = r#"cd "$SBX_DATA" && for file in *; do echo more >> "$file"; done"#;
     world.nsbx(&["--no-fence", "run", "a", "sh", "-ec", scribble]).ok();
 

@@ -1,12 +1,11 @@
 //! How a sandbox's daemon is launched, recognised and stopped.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 
 use nsbx_standin::free_port;
 use nsbx_tests::processes::{self, Signal};
-use nsbx_tests::{Run, World, standin};
+use nsbx_tests::{Run, World, read_json, set_mode, standin};
 use serde_json::{Value, json};
 
 #[test]
@@ -47,7 +46,7 @@ fn a_stranger_that_answers_on_the_port_is_not_taken_for_the_daemon() {
     let (port, started) = (free_port(), world.dir().join("scratch/started"));
     fs::create_dir(world.dir().join("scratch")).unwrap();
     let idle = world.write("idle", format!("#!/bin/sh\ntouch '{started}'\nexec sleep 60\n"));
-    fs::set_permissions(&idle, fs::Permissions::from_mode(0o755)).unwrap();
+    set_mode(&idle, 0o755);
 
     std::thread::scope(|scope| {
         let create = scope.spawn(|| {
@@ -92,7 +91,7 @@ fn last_worker(world: &World) -> u32 {
 fn the_whole_group_is_stopped_even_after_its_leader_has_died() {
     let (mut world, _live) = World::with_live();
     world.extend_profile("launch.stop_secs = 1");
-    world.nsbx(&["create", "a", "--binary", standin().binary(&["forks-worker"]).as_str()]).ok();
+    world.create_faulty("a", "forks-worker");
     let worker = last_worker(&world);
     world.nsbx(&["down", "a"]).ok().says("was killed");
     assert!(!processes::is_alive(worker));
@@ -113,7 +112,7 @@ fn a_reused_pid_is_never_signalled() {
     let mut bystander =
         nsbx_core::internal::detach(world.program("sleep").arg("60")).spawn().unwrap();
     let path = world.sandbox_dir("a").join("daemon.json");
-    let mut record: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    let mut record = read_json(&path);
     record["group"]["leader"]["pid"] = json!(bystander.id());
     fs::write(&path, record.to_string()).unwrap();
 
@@ -140,7 +139,7 @@ fn up_applies_a_corrected_profile_and_takes_the_baseline_again() {
     let world = World::new();
     let _live = world.live().faults(&["other-count-keys"]).start();
     world.nsbx(&["up", "a"]).ok().says("has no `edge_count`");
-    world.api("a", &["/api/nodes", r#"{"content": "kept"}"#]);
+    world.add_node("a", "kept");
     world.write(
         "fixed.toml",
         "extends = 'engram'\napi.counts.values = { nodes = 'nodes', edges = 'edges' }",

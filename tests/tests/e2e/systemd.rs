@@ -4,7 +4,6 @@ use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use camino::Utf8PathBuf;
-use nsbx_core::internal::Live;
 use nsbx_tests::processes::{self, Signal};
 use nsbx_tests::{
     APPROVE, Outcome, Paused, Run, Systemd, World, etcd, on_path, repository, standin,
@@ -142,7 +141,7 @@ fn a_unit_with_a_wrapper_is_discovered_switched_and_recovered() {
     world.set("NSBX_WATCH_SECS", "0.1");
     world.extend_profile("[live]\nmanager = 'systemd'\nunit = 'engram'\ninstall_dir = '\"5%\" $x'");
 
-    let job = Live::discover(&world.library().profile().unwrap(), &world.settings()).unwrap().job;
+    let job = world.discover_live().job;
     assert_eq!((&*job.env["ODD"], &*job.env["BOTH"]), ("a \"b\" $c", "file"));
     let units = systemd.units();
     assert_eq!(

@@ -3,7 +3,6 @@
 use nsbx_core::Digest;
 use nsbx_rails::{Standing, Validation};
 use nsbx_tests::{World, standin};
-use serde_json::Value;
 
 use crate::validate_faults::with_candidate;
 
@@ -39,11 +38,6 @@ fn standing(world: &World) -> Standing {
     nsbx_rails::standing(&world.library().open("t").unwrap()).unwrap()
 }
 
-fn stored(world: &World) -> Value {
-    let bytes = std::fs::read(world.sandbox_dir("t").join("validate.json")).unwrap();
-    serde_json::from_slice(&bytes).unwrap()
-}
-
 #[track_caller]
 fn assert_inconclusive(world: &World, rail: &str, cause: &str) {
     world.nsbx(&["validate", "t", "--only", rail]).exits(4).says("INCONCLUSIVE: t").says(cause);
@@ -62,7 +56,7 @@ fn a_sound_candidate_passes_and_nothing_else_is_touched() {
 
     let printed = world.json(&["validate", "t"]);
 
-    assert_eq!(printed, stored(&world));
+    assert_eq!(printed, world.stored("t", "validate.json"));
     assert_eq!((&printed["format"], &printed["verdict"]), (&1.into(), &"pass".into()));
     assert_eq!(printed["binary_sha256"], Digest::of_file(&candidate).unwrap().to_string());
     assert_eq!(printed["data_sha256"], nsbx_rails::data_digest(&sandbox).unwrap().to_string());
@@ -162,7 +156,7 @@ fn only_can_take_a_pass_away_but_never_give_one() {
 
     let pass = world.json(&["validate", "t"]);
     world.nsbx(&quick).ok();
-    assert_eq!(stored(&world), pass);
+    assert_eq!(world.stored("t", "validate.json"), pass);
 
     world.set("NSBX_RSS_BOUND_MB", 1);
     world.nsbx(&["validate", "t", "--only", "rss-bound"]).exits(4);

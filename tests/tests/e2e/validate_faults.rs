@@ -6,7 +6,7 @@ use nsbx_tests::{Outcome, World, standin};
 /// A sandbox `t` that runs a candidate with `fault`.
 pub(crate) fn with_candidate(world: &World, fault: &str) {
     world.live().lay_out();
-    world.nsbx(&["create", "t", "--binary", standin().binary(&[fault]).as_str()]).ok();
+    world.create_faulty("t", fault);
 }
 
 #[track_caller]
@@ -144,7 +144,7 @@ fn latency_fails_slow_reads() {
 fn stop_fails_a_daemon_that_outlasts_the_grace_in_the_plist() {
     let world = World::new();
     world.live().plist_key("ExitTimeOut", 1).lay_out();
-    world.nsbx(&["create", "t", "--binary", standin().binary(&["slow-stop"]).as_str()]).ok();
+    world.create_faulty("t", "slow-stop");
     fails_in(&world, "stop-in-time").says("killed after").says("within live's 1 s");
     nsbx_tests::processes::kill(world.pid("t"));
 }

@@ -3,22 +3,22 @@
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::{Live, Lock, Process, Record, files, refusal};
+use nsbx_core::internal::{Live, Process};
 use nsbx_core::{Counts, Error, ErrorKind, Nsbx, Result, Sandbox};
 use nsbx_snapshot::Capture;
 
 use crate::backups::Backups;
 use crate::definition::{self, Edit};
-use crate::folder::Folder;
 use crate::journal::{Journal, Phase, identity};
 use crate::learnt::{self, Contents};
+use crate::opening::{open_folder, outdated, require_as_planned};
 use crate::plan::{Source, Work};
 use crate::reading::Reading;
-use crate::session::{Secrets, Session};
+use crate::session::Session;
 use crate::steps::{Action, Forward};
 use crate::swap::{self, Purpose, Swap};
 use crate::watcher::Armed;
-use crate::{Cutover, Outcome, Report, Watcher, install, promote, script, service, verify};
+use crate::{Cutover, Outcome, Report, Watcher, install, verify};
 
 /// Live is down meanwhile, and a wrong guess costs only a rollback.
 const PATIENCE_FOR_A_PROCESS: Duration = Duration::from_secs(5);
@@ -58,52 +58,6 @@ pub(crate) fn execute(
     };
     armed.dismiss();
     Ok(report)
-}
-
-/// A plan may have been made long before it is executed. The lock keeps the sandbox as it is.
-fn require_as_planned(plan: &Cutover, work: &mut Work) -> Result<Option<Lock>> {
-    let mut lock = None;
-    let is_fit = match &mut work.source {
-        Source::Sandbox { sandbox, .. } => {
-            lock = Some(sandbox.lock()?);
-            promote::require_pass(sandbox)?.binary_sha256 == plan.to.sha256
-                && sandbox.profile().digest() == work.profile.digest()
-                && plan.from.is_in_place()
-        }
-        Source::Backup { .. } => plan.to.is_in_place(),
-    };
-    if is_fit && definition::read(&plan.definition)? == work.edit.before {
-        Ok(lock)
-    } else {
-        Err(outdated())
-    }
-}
-
-fn outdated() -> Error {
-    refusal("live or the sandbox has changed since the plan was made", "run the command again")
-}
-
-/// Writes all that an undo needs, with the journal last.
-fn open_folder(nsbx: &Nsbx, plan: Cutover, work: &Work) -> Result<()> {
-    let (settings, folder) = (nsbx.settings(), Folder(&plan.backup));
-    if folder.0.exists() {
-        return Err(outdated());
-    }
-    let commands = service::of(&work.live, &work.profile, settings, None)?.commands();
-    let script = script::text(&plan, work.edit.before.is_some(), &commands)?;
-    files::make_dir(folder.0)?;
-    files::sync_parent(folder.0)?;
-    files::sync_parent(files::parent(folder.0))?;
-    for (path, content) in [
-        (folder.old_definition(&plan.definition), work.edit.before.as_deref()),
-        (folder.new_definition(), work.edit.after.as_deref()),
-        (folder.script(), Some(script.as_bytes())),
-    ] {
-        content.map_or(Ok(()), |bytes| files::write_durably(&path, bytes))?;
-    }
-    work.profile.store_as(&folder.profile())?;
-    Secrets { live: work.live.clone() }.write(&folder.secrets())?;
-    Journal::begin(plan, settings)?.save()
 }
 
 /// What the steps hand on to each other. None of it is needed for an undo.

@@ -29,6 +29,7 @@ mod forward;
 mod install;
 mod journal;
 mod learnt;
+mod opening;
 mod plan;
 mod preflight;
 mod promote;

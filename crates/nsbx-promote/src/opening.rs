@@ -1,0 +1,56 @@
+//! What comes before a cutover's first step: a last look at its plan, and its folder.
+
+use nsbx_core::internal::{Lock, Record, files, refusal};
+use nsbx_core::{Error, Nsbx, Result};
+
+use crate::folder::Folder;
+use crate::journal::Journal;
+use crate::plan::{Source, Work};
+use crate::session::Secrets;
+use crate::{Cutover, definition, promote, script, service};
+
+/// A plan may have been made long before it is executed. The lock keeps the sandbox as it is.
+pub(crate) fn require_as_planned(plan: &Cutover, work: &mut Work) -> Result<Option<Lock>> {
+    let mut lock = None;
+    let is_fit = match &mut work.source {
+        Source::Sandbox { sandbox, .. } => {
+            lock = Some(sandbox.lock()?);
+            promote::require_pass(sandbox)?.binary_sha256 == plan.to.sha256
+                && sandbox.profile().digest() == work.profile.digest()
+                && plan.from.is_in_place()
+        }
+        Source::Backup { .. } => plan.to.is_in_place(),
+    };
+    if is_fit && definition::read(&plan.definition)? == work.edit.before {
+        Ok(lock)
+    } else {
+        Err(outdated())
+    }
+}
+
+pub(crate) fn outdated() -> Error {
+    refusal("live or the sandbox has changed since the plan was made", "run the command again")
+}
+
+/// Writes all that an undo needs, with the journal last.
+pub(crate) fn open_folder(nsbx: &Nsbx, plan: Cutover, work: &Work) -> Result<()> {
+    let (settings, folder) = (nsbx.settings(), Folder(&plan.backup));
+    if folder.0.exists() {
+        return Err(outdated());
+    }
+    let commands = service::of(&work.live, &work.profile, settings, None)?.commands();
+    let script = script::text(&plan, work.edit.before.is_some(), &commands)?;
+    files::make_dir(folder.0)?;
+    files::sync_parent(folder.0)?;
+    files::sync_parent(files::parent(folder.0))?;
+    for (path, content) in [
+        (folder.old_definition(&plan.definition), work.edit.before.as_deref()),
+        (folder.new_definition(), work.edit.after.as_deref()),
+        (folder.script(), Some(script.as_bytes())),
+    ] {
+        content.map_or(Ok(()), |bytes| files::write_durably(&path, bytes))?;
+    }
+    work.profile.store_as(&folder.profile())?;
+    Secrets { live: work.live.clone() }.write(&folder.secrets())?;
+    Journal::begin(plan, settings)?.save()
+}

@@ -181,6 +181,9 @@ impl Copier {
 fn copy_bytes(from: &Original, file: &File, dest: &Path, meter: &Meter) -> Result<(), Error> {
     let size = from.status.size;
     let mut offset = 0;
+    if !from.sparse && size > KERNEL_CHUNK {
+        platform::reserve(file, size);
+    }
     // The kernel's copy fills holes. If it fails, the loop below finds out which file is at fault.
     while !from.sparse
         && offset < size

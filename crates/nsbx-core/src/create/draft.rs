@@ -166,9 +166,9 @@ impl<'a> Draft<'a> {
         // Each of these waits for the disk, which can serve two at once.
         let (aside, here) = wait::both(
             || {
-                baseline
-                    .write(&layout.baseline())
-                    .and_then(|()| profile.store_as(&layout.profile()))
+                baseline.write(&layout.baseline())?;
+                profile.store_as(&layout.profile())?;
+                origin::seal(layout)
             },
             || {
                 Secrets { key: self.key.clone(), live: live.clone() }.write(&layout.secrets())?;
@@ -176,7 +176,6 @@ impl<'a> Draft<'a> {
             },
         );
         aside.and(here)?;
-        origin::seal(layout)?;
         layout.slot().update(|record| record.counts = booted.counts.as_ref().ok().cloned())?;
 
         let mark = layout.unfinished_mark();

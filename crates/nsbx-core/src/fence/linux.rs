@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -146,12 +147,17 @@ fn port_layer(denied: &BTreeSet<u16>) -> Result<RulesetCreated, Failure> {
     }
     let tcp = AccessNet::from_all(ABI::V4);
     // Some kernels deny renames between folders in any layer that does not allow them.
-    let mut layer = (strict().handle_access(tcp)?.handle_access(AccessFs::Refer)?.create()?)
+    let layer = (strict().handle_access(tcp)?.handle_access(AccessFs::Refer)?.create()?)
         .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
-    // The kernel sorts ports in network byte order, and is far quicker given them in that order.
-    for port in (0..=u16::MAX).map(u16::from_be).filter(|port| !denied.contains(port)) {
-        (&mut layer).add_rule(NetPort::new(port, tcp))?;
-    }
+    // The kernel sorts ports in network byte order, and is quicker given them in that order.
+    let allow = |places: RangeInclusive<u16>| -> Result<(), Failure> {
+        let ports = places.map(u16::from_be).filter(|port| !denied.contains(port));
+        let rules = ports.map(|port| Ok::<_, RulesetError>(NetPort::new(port, tcp)));
+        Ok(layer.try_clone()?.add_rules(rules).map(drop)?)
+    };
+    let middle = u16::MAX / 2;
+    let (lower, upper) = wait::both(|| allow(0..=middle), || allow(middle + 1..=u16::MAX));
+    lower.and(upper)?;
     layers.insert(denied.clone(), layer.try_clone()?);
     Ok(layer)
 }

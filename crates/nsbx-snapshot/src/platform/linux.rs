@@ -38,6 +38,11 @@ pub(crate) fn reflink(source: &File, dest: &Path) -> io::Result<File> {
     Ok(file)
 }
 
+/// Sets blocks aside, which makes a long copy quicker. If it fails, the copy finds out why.
+pub(crate) fn reserve(file: &File, len: u64) {
+    let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, len);
+}
+
 /// Copies up to `len` bytes inside the kernel, if it will.
 pub(crate) fn copy_range(source: &File, dest: &File, offset: u64, len: u64) -> Option<u64> {
     let (mut from, mut to) = (offset, offset);

@@ -14,6 +14,9 @@ pub(crate) fn reflink(source: &File, dest: &Path) -> io::Result<File> {
     File::open(dest)
 }
 
+/// On macOS only a copy to another volume is made by bytes, which is too rare to tune.
+pub(crate) fn reserve(_file: &File, _len: u64) {}
+
 /// macOS has no call that copies part of a file.
 pub(crate) fn copy_range(_source: &File, _dest: &File, _offset: u64, _len: u64) -> Option<u64> {
     None

@@ -12,7 +12,7 @@ use crate::plan::{Source, Work};
 use crate::preflight::{self, as_refusal};
 use crate::service::{self, Pointer, Service};
 use crate::session::Session;
-use crate::{Binary, Cutover, Kind, Outcome, Plan, Unfinished, steps, unfinished};
+use crate::{Binary, Cutover, Kind, Outcome, Plan, Unfinished, steps, unfinished, verify};
 
 /// Which promote to undo, and how far.
 #[derive(Clone, Debug, Default)]
@@ -85,6 +85,7 @@ fn plan_undoing(
     };
     cutover.cautions =
         preflight::check(&cutover, &live, &profile, &*service, settings).map_err(as_refusal)?;
+    verify::require_no_stranger(&*service, &live).map_err(as_refusal)?;
     if data {
         let since = past.started_at;
         cutover.cautions.push(format!("what live has learnt since {since:.0} leaves service"));

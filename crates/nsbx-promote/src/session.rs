@@ -83,7 +83,8 @@ impl Session {
         self.settle(&processes, self.stop_grace() + SETTLE_MARGIN)
     }
 
-    /// Waits until the manager has no such job, and none of its processes holds the port.
+    /// Waits until the manager has no such job, and none of its processes holds the port. Fails if
+    /// another does.
     pub(crate) fn settle(&self, processes: &[Process], limit: Duration) -> Result<()> {
         let (reporter, job) = (self.nsbx.reporter(), &self.journal.plan.job);
         let (started, mut next_note, mut unknown) = (Instant::now(), NOTE_EVERY, None);
@@ -102,7 +103,8 @@ impl Session {
         gone.ok_or_else(|| {
             let error = Error::new(ErrorKind::Stop, format!("{job} was not gone after {limit:?}"));
             unknown.into_iter().fold(error, Error::caused_by)
-        })
+        })?;
+        verify::require_no_stranger(&*self.service, &self.live)
     }
 
     pub(crate) fn report(&self, outcome: Outcome, undo_failure: Option<&Error>) -> Report {

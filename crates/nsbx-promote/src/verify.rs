@@ -1,5 +1,6 @@
 //! Whether the job's own process answers, from the right binary, and goes on doing so.
 
+use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use nsbx_core::internal::{Live, Process, listeners, paths, wait};
@@ -13,6 +14,7 @@ use crate::session::Session;
 /// Short enough that a death or a Ctrl-C is noticed while a request hangs.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const READ_EVERY: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) fn main_process(service: &dyn Service) -> Result<Option<Process>> {
     Ok(match service.state()? {
@@ -24,6 +26,21 @@ pub(crate) fn main_process(service: &dyn Service) -> Result<Option<Process>> {
 pub(crate) fn listens(processes: &[Process], port: u16) -> bool {
     let alive: Vec<_> = processes.iter().copied().filter(|process| process.is_alive()).collect();
     !alive.is_empty() && listeners(&alive).iter().any(|address| address.port() == port)
+}
+
+/// Fails if live's port is served though the job has no process, as by a daemon that was started by
+/// hand. That one has the store open, and the manager cannot stop it.
+pub(crate) fn require_no_stranger(service: &dyn Service, live: &Live) -> Result<()> {
+    let Live { host, port, .. } = live;
+    let mut addresses = format!("{host}:{port}").to_socket_addrs().into_iter().flatten();
+    let accepts = |address| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).is_ok();
+    if !addresses.any(accepts) || matches!(service.state()?, JobState::Running(_) | JobState::Busy)
+    {
+        return Ok(());
+    }
+    let message = format!("a process that is not the job's serves port {port}");
+    Err(Error::new(ErrorKind::Stop, message)
+        .with_hint(format!("stop it first; `lsof -i :{port}` names it")))
 }
 
 /// Live's process and what it holds. Anything else could answer on its port.

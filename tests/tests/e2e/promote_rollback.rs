@@ -76,3 +76,28 @@ fn rollback_txt_works_when_pasted() {
     paste_rollback_txt(&prod);
     prod.world.nsbx(&["list"]).ok().never_says("unfinished");
 }
+
+#[test]
+fn a_rollback_is_refused_while_live_is_run_by_hand() {
+    let mut prod = Production::sound();
+    prod.promote(&[]).ok();
+    prod.launchd.bootout();
+    prod.live.start();
+    let before = prod.live.fingerprint();
+    prod.rollback(&["--data"]).exits(3).says("not the job's");
+    assert_eq!(prod.live.fingerprint(), before);
+}
+
+#[test]
+fn an_undo_leaves_the_store_to_a_daemon_that_was_started_by_hand_meanwhile() {
+    let mut prod = Production::sound();
+    let paused = prod.promote_paused_at("starting live", &[]);
+    prod.live.start();
+    let written = prod.live.write("taken by the other daemon");
+    paused.resume().exits(6).says("not the job's");
+
+    prod.live.stop();
+    prod.rollback(&[]).ok();
+    prod.assert_old_version();
+    assert!(prod.has(&written));
+}

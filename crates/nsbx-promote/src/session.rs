@@ -13,6 +13,7 @@ use crate::backups::Backups;
 use crate::journal::{Journal, Phase};
 use crate::service::{self, JobState, Service};
 use crate::swap::{self, Purpose, Swap};
+use crate::verify::Leaving;
 use crate::{Outcome, Report, verify};
 
 /// Beyond the manager's own limit, after which it sends SIGKILL.
@@ -67,9 +68,9 @@ impl Session {
     }
 
     /// The job's processes, to be looked up before it is asked to stop.
-    pub(crate) fn processes(&self) -> Vec<Process> {
+    pub(crate) fn processes(&self) -> Leaving {
         let main = verify::main_process(&*self.service).ok().flatten();
-        main.map(Process::with_followers).unwrap_or_default()
+        Leaving::of(main.map(Process::with_followers).unwrap_or_default(), self.live.port)
     }
 
     pub(crate) fn stop_grace(&self) -> Duration {
@@ -83,9 +84,9 @@ impl Session {
         self.settle(&processes, self.stop_grace() + SETTLE_MARGIN)
     }
 
-    /// Waits until the manager has no such job, and none of its processes holds the port. Fails if
-    /// another does.
-    pub(crate) fn settle(&self, processes: &[Process], limit: Duration) -> Result<()> {
+    /// Waits until the manager has no such job, and its processes have left. Fails if another
+    /// process serves the port.
+    pub(crate) fn settle(&self, processes: &Leaving, limit: Duration) -> Result<()> {
         let (reporter, job) = (self.nsbx.reporter(), &self.journal.plan.job);
         let (started, mut next_note, mut unknown) = (Instant::now(), NOTE_EVERY, None);
         let gone = wait::until(limit, || {
@@ -95,8 +96,7 @@ impl Session {
                 next_note += NOTE_EVERY;
             }
             let state = self.service.state();
-            let is_gone =
-                matches!(state, Ok(JobState::Gone)) && !verify::listens(processes, self.live.port);
+            let is_gone = matches!(state, Ok(JobState::Gone)) && processes.have_left();
             unknown = state.err();
             Ok(is_gone.then_some(()))
         })?;

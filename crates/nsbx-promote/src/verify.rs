@@ -28,6 +28,26 @@ pub(crate) fn listens(processes: &[Process], port: u16) -> bool {
     !alive.is_empty() && listeners(&alive).iter().any(|address| address.port() == port)
 }
 
+/// A job's processes, as they were before it was asked to stop.
+pub(crate) struct Leaving {
+    all: Vec<Process>,
+    servers: Vec<Process>,
+    port: u16,
+}
+
+impl Leaving {
+    pub(crate) fn of(all: Vec<Process>, port: u16) -> Self {
+        let servers = all.iter().copied().filter(|process| listens(&[*process], port)).collect();
+        Self { all, servers, port }
+    }
+
+    /// The manager lets go when a wrapper ends. The daemon behind it may then close its port, and
+    /// go on saving.
+    pub(crate) fn have_left(&self) -> bool {
+        !self.servers.iter().any(|server| server.is_alive()) && !listens(&self.all, self.port)
+    }
+}
+
 /// Fails if live's port is served though the job has no process, as by a daemon that was started by
 /// hand. That one has the store open, and the manager cannot stop it.
 pub(crate) fn require_no_stranger(service: &dyn Service, live: &Live) -> Result<()> {
@@ -144,4 +164,22 @@ pub(crate) fn require_switched(main: Process, outgoing: &Binary, incoming: &Bina
 
 fn died() -> Error {
     Error::new(ErrorKind::Boot, "live's process died before it answered")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_server_that_has_only_closed_its_port_has_not_left() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let us = || vec![Process::find(std::process::id()).unwrap()];
+        let serving = Leaving::of(us(), port);
+        drop(listener);
+        assert!(!serving.have_left());
+        assert!(Leaving::of(us(), port).have_left());
+    }
 }

@@ -25,6 +25,10 @@ pub(crate) fn text(plan: &Cutover, had_definition: bool, commands: &Commands) ->
         "set -e".into(),
         format!("restore_store={}", if plan.data_from.is_some() { "yes" } else { "no" }),
     ];
+    // Found out any later, this would leave live stopped, with its store moved away.
+    lines.push(format!("if [ $restore_store = yes ] && {}; then", is_final(plan)));
+    lines.push(format!("  ls -d {} >/dev/null", quoted(folder.store())));
+    lines.push("fi".into());
     lines.extend(commands.stop.iter().cloned());
     lines.push(restore_definition(plan, had_definition));
     lines.extend(commands.reload.iter().cloned());
@@ -45,13 +49,18 @@ fn restore_definition(plan: &Cutover, had_definition: bool) -> String {
     }
 }
 
+/// A test of whether the backup holds the store as the old version left it.
+fn is_final(plan: &Cutover) -> String {
+    let record = quoted(Folder(&plan.backup).record());
+    format!("grep -qE '\"phase\": \"(starting|watching)\"' {record}")
+}
+
 /// Moves the folder's content, not the folder, so this works on a mount point too. Until the
 /// backup is final the store has not been touched, and is left alone.
 fn restore_store(plan: &Cutover) -> Result<Vec<String>> {
     let (folder, live) = (Folder(&plan.backup), paths::resolve(&plan.data_dir));
     let present = live.metadata().at("inspect", &live)?;
-    let (live, record) = (quoted(&live), quoted(folder.record()));
-    let is_final = format!("grep -qE '\"phase\": \"(starting|watching)\"' {record}");
+    let (live, is_final) = (quoted(&live), is_final(plan));
     Ok(vec![
         format!("if [ $restore_store = yes ] && {is_final}; then"),
         format!("  kept=$(mktemp -d {})", quoted(plan.backup.join("store-displaced.XXXXXX"))),

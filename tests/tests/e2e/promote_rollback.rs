@@ -101,3 +101,15 @@ fn an_undo_leaves_the_store_to_a_daemon_that_was_started_by_hand_meanwhile() {
     prod.assert_old_version();
     assert!(prod.has(&written));
 }
+
+#[test]
+fn rollback_txt_changes_nothing_if_the_backup_of_the_store_was_pruned() {
+    let prod = Production::sound();
+    let taught = prod.teach();
+    prod.promote(&["--data"]).ok();
+    let (folder, pid) = (prod.last_record().0, prod.launchd.pid());
+    fs::remove_dir_all(folder.join("store")).unwrap();
+    let pasted = prod.world.program("sh").arg(folder.join("rollback.txt")).run();
+    assert!(pasted.code != Some(0) && pasted.mentions("/store"), "{pasted}");
+    assert!(prod.launchd.pid() == pid && prod.has(&taught));
+}

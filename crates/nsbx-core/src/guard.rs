@@ -2,8 +2,24 @@
 
 use camino::Utf8Path;
 
+use crate::dev::live_or_presumed;
 use crate::live::{ALWAYS_PROTECTED_PORTS, Protected};
-use crate::{Error, ErrorKind, Result, paths};
+use crate::{Error, ErrorKind, Nsbx, Profile, Result, paths};
+
+impl Nsbx {
+    /// Live's places under the chosen profile and the built-in one, as far as they can be read. It
+    /// is for when there is no sandbox to say where live is.
+    #[doc(hidden)]
+    pub fn protected(&self) -> Protected {
+        let mut protected = Protected::default();
+        for profile in [self.profile(), Profile::built_in(self.settings())].iter().flatten() {
+            if let Ok(live) = live_or_presumed(profile, self.settings()) {
+                protected.absorb(live.protected);
+            }
+        }
+        protected
+    }
+}
 
 impl Protected {
     /// Whether `port` belongs to live.

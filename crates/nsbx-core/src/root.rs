@@ -133,14 +133,17 @@ impl Nsbx {
 
     pub(crate) fn destroy_locked(&self, name: &Name, _lock: &Lock) -> Result<()> {
         let layout = self.require_ours(name)?;
-        let grace = match Sandbox::load(self, name.clone()) {
-            Ok(sandbox) => {
-                sandbox.live().protected.refuse_removal("the sandbox", layout.dir())?;
-                sandbox.profile().stop_grace()
-            }
+        let (protected, grace) = match Sandbox::load(self, name.clone()) {
+            Ok(sandbox) => (sandbox.live().protected, sandbox.profile().stop_grace()),
             Err(error) if error.kind() == ErrorKind::NewerFormat => return Err(error),
-            Err(_) => Duration::ZERO,
+            Err(_) => (self.protected(), Duration::ZERO),
         };
+        protected.refuse_removal("the sandbox", layout.dir())?;
+        // Removal stops at a link, but would go on into a mount.
+        let data = layout.slot().data();
+        if !data.is_symlink() {
+            protected.refuse_folder("the data folder", &data)?;
+        }
         self.reporter.step(&format!("removing {name}"))?;
         layout.slot().end_processes(grace)?;
         self.discard(&layout)

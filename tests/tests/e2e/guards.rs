@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use nsbx_tests::{Run, World};
+use nsbx_tests::{Run, World, standin};
 
 #[test]
 fn protected_ports_are_refused() {
@@ -67,15 +67,23 @@ fn a_data_folder_that_leads_to_live_is_never_booted_or_removed() {
 }
 
 #[test]
-fn a_sandbox_that_live_has_been_pointed_at_is_not_destroyed() {
+fn a_sandbox_that_live_has_been_pointed_at_is_not_destroyed_or_rebuilt() {
     let (world, live) = World::with_live();
     world.nsbx(&["up", "a"]).ok();
     let plist = fs::read_to_string(live.plist()).unwrap();
+    let (other, manifest) =
+        (standin().binary_of_edition("next"), world.sandbox_dir("a").join("manifest.json"));
     for (lives, ours) in [(live.data_dir(), "data"), (live.binary(), "bin/engram")] {
         let pointed = plist
             .replace(&format!(">{lives}<"), &format!(">{}<", world.sandbox_dir("a").join(ours)));
         fs::write(live.plist(), pointed).unwrap();
         world.nsbx(&["destroy", "a"]).exits(3);
+        world.nsbx(&["build", "a", "--binary", other.as_str()]).exits(3);
+
+        let whole = fs::read(&manifest).unwrap();
+        fs::write(&manifest, "damaged").unwrap();
+        world.nsbx(&["destroy", "a"]).exits(3);
+        fs::write(&manifest, whole).unwrap();
     }
     fs::write(live.plist(), plist).unwrap();
     assert_eq!(world.nodes("a"), 600);

@@ -10,4 +10,5 @@ mod unsaved;
 mod up;
 
 pub use self::down::{DevDownOptions, DevRemoved};
+pub(crate) use self::place::live_or_presumed;
 pub use self::up::{Dev, DevOptions};

@@ -54,7 +54,7 @@ pub(super) fn check(worktree: &Utf8Path, protected: &Protected, settings: &Setti
 }
 
 /// Live as its job describes it. With no job to read, it is where the profile's defaults put it.
-pub(super) fn live_or_presumed(profile: &Profile, settings: &Settings) -> Result<Live> {
+pub(crate) fn live_or_presumed(profile: &Profile, settings: &Settings) -> Result<Live> {
     Live::discover(profile, settings).or_else(|_| {
         let mut spec = profile.spec().live.clone();
         spec.binary = given(&spec.binary).or(Some(NOWHERE.into()));

@@ -34,6 +34,7 @@ impl Sandbox {
                 .with_hint("give --source DIR, --branch REF or --binary FILE")
         })?;
         let (runtime, launcher) = (runtime.checked(self.nsbx.settings())?, self.launcher()?);
+        launcher.live.protected.refuse_removal("the sandbox", &self.layout.bin())?;
         let next = self.layout.bin().join(".next");
         let placed = launcher.place(&runtime, &self.layout, &next)?;
 

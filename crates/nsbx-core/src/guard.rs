@@ -37,7 +37,7 @@ impl Protected {
     }
 
     /// Refuses a folder that resolves to, into or over live's store, or into its other files.
-    pub(crate) fn refuse_folder(&self, what: &str, folder: &Utf8Path) -> Result<()> {
+    pub fn refuse_folder(&self, what: &str, folder: &Utf8Path) -> Result<()> {
         let store = self.stores.iter().find(|store| paths::overlap(folder, store));
         let clash = match (store, self.paths.iter().find(|path| paths::is_within(folder, path))) {
             (Some(store), _) => format!("overlaps the live store {store}"),

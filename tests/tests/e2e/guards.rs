@@ -113,3 +113,17 @@ fn a_name_that_is_not_plain_is_refused_by_every_command() {
     }
     assert_eq!(live.fingerprint(), before);
 }
+
+#[test]
+fn no_output_is_written_among_lives_files() {
+    let (world, live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    let (before, store) = (live.fingerprint(), live.data_dir());
+    for place in [&store.join("engram.egm"), &store.join("new"), live.plist(), live.binary()] {
+        for command in [&["validate", "a", "--junit"][..], &["init", "--force"], &["man"]] {
+            world.nsbx(&[command, &[place.as_str()]].concat()).exits(3);
+        }
+    }
+    world.nsbx(&["man", store.as_str()]).exits(3);
+    assert_eq!(live.fingerprint(), before);
+}

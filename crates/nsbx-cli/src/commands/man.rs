@@ -24,6 +24,7 @@ pub(crate) struct Man {
 impl Man {
     pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
         let dir = context.nsbx.settings().path(&self.dir);
+        context.nsbx.protected().refuse_folder("the page", &dir.join("nsbx.1"))?;
         std::fs::create_dir_all(&dir).at("create", &dir)?;
         let mut top = crate::command().disable_help_subcommand(true);
         top.build();

@@ -39,6 +39,9 @@ impl Validate {
     pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
         let mut sandbox = context.sandbox(self.sandbox.name.as_deref())?;
         let junit = self.junit.map(|path| context.nsbx.settings().path(path));
+        if let Some(path) = &junit {
+            sandbox.live().protected.refuse_folder("the report", path)?;
+        }
         let report =
             |xml: &str| junit.iter().try_for_each(|to| std::fs::write(to, xml).at("write", to));
         // A bad path is found before the long wait, and no old report outlives this run.

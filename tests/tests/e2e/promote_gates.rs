@@ -106,3 +106,15 @@ fn a_binary_that_changes_after_the_gate_is_never_installed() {
     paused.resume().exits(5).says("no longer the binary that was validated");
     prod.assert_old_version();
 }
+
+#[test]
+fn a_new_profile_does_not_make_another_store_pass_for_lives() {
+    let prod = Production::bare(|live| live, |_| ());
+    let (world, other) = (&prod.world, prod.world.dir().join("old copy"));
+    nsbx_snapshot::clone_tree(prod.live.data_dir(), &other, &()).unwrap();
+    world.command(&["create", "next"]).env("ENGRAM_LIVE_DATA_DIR", &other).run().ok();
+    let profile = world.write("p.toml", "extends = 'engram'\nchecks.top_k = 3");
+    world.nsbx(&["up", "next", "--profile", profile.as_str()]).ok();
+    prod.record_pass();
+    refuses(&prod, &[], "old copy");
+}

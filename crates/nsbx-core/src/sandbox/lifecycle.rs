@@ -47,6 +47,8 @@ impl Sandbox {
         let mut corrected = self.clone();
         corrected.secrets.live = Live::discover(&profile, self.nsbx.settings())?;
         corrected.secrets.live.protected.absorb(self.secrets.live.protected.clone());
+        // No profile changes which folder the snapshot is of, and promote goes by that.
+        corrected.secrets.live.data_dir.clone_from(&self.secrets.live.data_dir);
         corrected.profile = profile;
 
         self.nsbx.reporter().step("recording the baseline under the new profile")?;

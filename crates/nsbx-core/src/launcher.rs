@@ -15,7 +15,7 @@ use crate::process::{self, Group, Process, TOKEN_VAR};
 use crate::readiness::{Booted, Booting};
 use crate::redirect::{self, Address, Redirect};
 use crate::slot::Slot;
-use crate::{Client, Error, ErrorKind, Nsbx, Profile, Result, files, port, token};
+use crate::{Client, Error, ErrorKind, Nsbx, Profile, Result, files, paths, port, token};
 
 /// Holds the daemon back until its pid is on record. If we die first, it never starts. It
 /// also sheds the descriptors that a calling script may hold, and would wait on for ever.
@@ -23,6 +23,9 @@ const GATE: &str = r#"read -r _ && exec "$@" </dev/null 3<&- 4<&- 5<&- 6<&- 7<&-
 
 /// A service manager's, not the caller's.
 const CLEAN_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+
+/// These name folders that are everyone's, even when live's job sets them.
+const SHARED_FOLDERS: [&str; 2] = ["HOME", "TMPDIR"];
 
 /// All that it takes to run copies of one daemon safely.
 #[derive(Clone)]
@@ -104,8 +107,8 @@ impl Launcher {
         slot.end_processes(Duration::ZERO)?;
         port::require_free(port)?;
 
-        let command = self.command(slot, binary, Address { data: &data, port, key })?;
-        let booting = self.spawn(slot, command, port, key)?;
+        let (fence, command) = self.command(slot, binary, Address { data: &data, port, key })?;
+        let booting = self.spawn(slot, &fence, command, port, key)?;
         let booted = booting.wait(&self.nsbx);
         match &booted {
             Ok(booted) => slot.update(|record| record.exposed.clone_from(&booted.exposed))?,
@@ -114,7 +117,13 @@ impl Launcher {
         booted
     }
 
-    fn command(&self, slot: &Slot, binary: &Utf8Path, address: Address<'_>) -> Result<Command> {
+    /// The daemon's command, and the fence to start it in.
+    fn command(
+        &self,
+        slot: &Slot,
+        binary: &Utf8Path,
+        address: Address<'_>,
+    ) -> Result<(Fence, Command)> {
         let (settings, launch, job) =
             (self.nsbx.settings(), &self.profile.spec().launch, &self.live.job);
         let redirect = Redirect::new(&self.live, settings.home(), address);
@@ -140,13 +149,28 @@ impl Launcher {
         let in_store =
             job.working_dir.as_ref().and_then(|dir| redirect.through_links(dir.as_str()));
 
-        let mut command = self.fence.bare_command("/bin/sh");
+        let is_inherited = |name: &str| {
+            !SHARED_FOLDERS.contains(&name) && launch.env.get(name).is_none_or(String::is_empty)
+        };
+        let variables = env.iter().filter(|(name, _)| is_inherited(name)).map(|(_, value)| value);
+        let inherited = variables.chain(args.iter().filter(|_| launch.args.is_none()));
+        let fence =
+            self.fence.with_denied(inherited.filter_map(|word| place_outside(word, address.data)));
+
+        let mut command = fence.bare_command("/bin/sh");
         command.args(["-c", GATE, "nsbx"]).arg(binary).args(args).envs(env);
         command.current_dir(in_store.unwrap_or(slot.home()));
-        Ok(command)
+        Ok((fence, command))
     }
 
-    fn spawn(&self, slot: &Slot, mut command: Command, port: u16, key: &str) -> Result<Booting> {
+    fn spawn(
+        &self,
+        slot: &Slot,
+        fence: &Fence,
+        mut command: Command,
+        port: u16,
+        key: &str,
+    ) -> Result<Booting> {
         let (token, log_path) = (token::fresh()?, slot.log());
         files::make_dir(files::parent(&log_path))?;
         let log = files::open_to_append(&log_path)?;
@@ -154,7 +178,7 @@ impl Launcher {
         command.env(TOKEN_VAR, &token).stdin(Stdio::piped());
         command.stdout(log.try_clone().at("open", &log_path)?).stderr(log);
 
-        let mut child = self.fence.spawn(process::detach(&mut command))?;
+        let mut child = fence.spawn(process::detach(&mut command))?;
         let (leader, gate) = (Process::find(child.id()), child.stdin.take());
         // Reaps the daemon whenever it ends, for callers that outlive it.
         let exit = Arc::new(OnceLock::new());
@@ -173,4 +197,14 @@ impl Launcher {
         let client = Client::local(&self.profile, port, key);
         Ok(Booting { slot: slot.clone(), group, client, port, log_start, exit })
     }
+}
+
+/// The place that a value or an `--option=value` names, unless it is a device, a list of places, or
+/// overlaps `data`. In live's job that may be its log, its pid file or the rest of its store.
+fn place_outside<'a>(word: &'a str, data: &Utf8Path) -> Option<&'a Utf8Path> {
+    let option = word.split_once('=').filter(|(name, _)| name.starts_with('-'));
+    let path = Utf8Path::new(option.map_or(word, |(_, value)| value));
+    let is_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    let is_place = path.is_absolute() && !is_device && !path.as_str().contains(':');
+    (is_place && !paths::overlap(path, data)).then_some(path)
 }

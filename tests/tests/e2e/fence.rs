@@ -1,6 +1,7 @@
 //! What the kernel denies and allows, each against a stand-in of the test's own.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use nsbx_standin::Live;
 use nsbx_tests::{Outcome, Run, World, processes, standin};
@@ -198,4 +199,26 @@ fn a_fenced_shell_is_interactive() {
     world.tmux(&["send-keys", "kill -9 %1; sleep 1; exit 5", "Enter"]).ok();
     processes::wait_until("the record", || world.json(&["runs", "a"])[0]["exit_code"] == 5);
     world.nsbx(&["runs", "a", "1"]).ok().says("nap2");
+}
+
+#[test]
+#[ignore = "needs Landlock ABI 6 or sandbox-exec"]
+fn a_daemon_cannot_write_the_other_places_that_lives_job_names() {
+    let mut world = World::new();
+    let (log, segment) = (world.write("var/log", "live's"), world.write("wal/1", "live's"));
+    let job = world.live().env("LOG", &log).env("WAL_DIR", segment.parent().unwrap());
+    let live = job.env("TRACE", "/dev/null").env("TOP", world.home()).lay_out();
+    let script = format!(
+        "#!/bin/sh\n(echo x >> $LOG); rm $WAL_DIR/1; echo x > $TRACE && exec {}",
+        live.binary()
+    );
+    let candidate = world.write("candidate", script);
+    fs::set_permissions(&candidate, PermissionsExt::from_mode(0o755)).unwrap();
+    let text = |path| fs::read_to_string(path).unwrap();
+
+    world.nsbx(&["create", "a", "--binary", candidate.as_str()]).ok();
+    assert_eq!([text(&log), text(&segment)], ["live's"; 2]);
+    world.extend_profile(&format!("launch.env.LOG = '{log}'"));
+    world.nsbx(&["create", "b", "--binary", candidate.as_str()]).ok();
+    assert_eq!([text(&log), text(&segment)], ["live'sx\n", "live's"]);
 }

@@ -88,6 +88,13 @@ impl Fence {
         open
     }
 
+    /// The same fence, around these places too.
+    pub(crate) fn with_denied<'a>(&self, places: impl Iterator<Item = &'a Utf8Path>) -> Self {
+        let mut wider = self.clone();
+        wider.denied.paths.extend(places.flat_map(paths::with_links));
+        wider
+    }
+
     /// Runs `work` so that the programs it starts, each behind [`Self::prefix`], are confined.
     pub(crate) fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
         if self.report.is_off() { Ok(work()) } else { platform::enter(self, work) }

@@ -149,6 +149,9 @@ impl Launcher {
         let in_store =
             job.working_dir.as_ref().and_then(|dir| redirect.through_links(dir.as_str()));
 
+        let words = env.values().chain(&args).map(String::as_str);
+        require_pointed_at(address, words.chain(in_store.as_deref().map(Utf8Path::as_str)))?;
+
         let is_inherited = |name: &str| {
             !SHARED_FOLDERS.contains(&name) && launch.env.get(name).is_none_or(String::is_empty)
         };
@@ -197,6 +200,25 @@ impl Launcher {
         let client = Client::local(&self.profile, port, key);
         Ok(Booting { slot: slot.clone(), group, client, port, log_start, exit })
     }
+}
+
+/// A daemon that is not told its folder or its port uses its defaults, which may be live's.
+fn require_pointed_at<'a>(
+    address: Address<'_>,
+    words: impl Iterator<Item = &'a str>,
+) -> Result<()> {
+    let (words, port): (Vec<_>, _) = (words.collect(), address.port.to_string());
+    let has_port = |word: &&str| word.split(|c: char| !c.is_ascii_digit()).any(|run| run == port);
+    let (what, placeholder) = if !words.iter().any(|word| word.contains(address.data.as_str())) {
+        ("data folder", "{data}")
+    } else if !words.iter().any(has_port) {
+        ("port", "{port}")
+    } else {
+        return Ok(());
+    };
+    let message = format!("nothing tells the daemon its own {what}, so it might use live's");
+    Err(Error::new(ErrorKind::Refused, message)
+        .with_hint(format!("pass {placeholder} in the profile's `launch.env` or `launch.args`")))
 }
 
 /// The place that a value or an `--option=value` names, unless it is a device, a list of places, or

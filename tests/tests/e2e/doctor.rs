@@ -126,7 +126,7 @@ fn another_profile_is_tried_without_being_applied() {
     let unset =
         "launch.unset = ['ENGRAM_PORT']\nlaunch.env = { ENGRAM_PORT = '', ENGRAM_BIND = '' }";
     world.write("p.toml", format!("extends = 'engram'\n{unset}"));
-    world.nsbx(&["doctor", "a", "--profile", "p.toml"]).exits(1).says("set ENGRAM_PORT");
+    world.nsbx(&["doctor", "a", "--profile", "p.toml"]).exits(1).says("pass {port}");
     world.nsbx(&["doctor", "a"]).ok();
 }
 

@@ -14,7 +14,7 @@ use std::process::{Child, Command};
 use camino::{Utf8Path, Utf8PathBuf};
 
 pub use self::report::{FenceReport, Protection};
-use crate::live::Live;
+use crate::live::{ALWAYS_PROTECTED_PORTS, Live};
 use crate::{Error, ErrorKind, Result, Settings, files, paths};
 
 /// What a fence denies. Every path is resolved.
@@ -68,7 +68,7 @@ impl Fence {
 
     /// What this kernel could enforce, for when live is not known.
     pub(crate) fn on_offer(settings: &Settings) -> FenceReport {
-        Denied::default().probe(settings)
+        Denied { ports: ALWAYS_PROTECTED_PORTS.into(), ..Denied::default() }.probe(settings)
     }
 
     /// What is really enforced.

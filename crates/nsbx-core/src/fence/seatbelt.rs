@@ -26,6 +26,8 @@ pub(super) fn args(denied: &Denied) -> Vec<String> {
         policy.push(format!("(deny network-outbound (remote ip \"*:{port}\"))"));
         policy.push(format!("(deny network-bind (local ip \"*:{port}\"))"));
     }
+    // No setuid program starts in a sandbox, and here `ps` is one. Homebrew's shell set-up runs it.
+    policy.push("(allow process-exec (with no-sandbox) (literal \"/bin/ps\"))".to_owned());
     policy.extend(["(deny signal)", "(allow signal (target same-sandbox))"].map(String::from));
     args.extend(["-p".to_owned(), policy.join("\n"), "--".to_owned()]);
     args

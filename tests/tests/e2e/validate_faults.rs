@@ -148,3 +148,19 @@ fn stop_fails_a_daemon_that_outlasts_the_grace_in_the_plist() {
     fails_in(&world, "stop-in-time").says("killed after").says("within live's 1 s");
     nsbx_tests::processes::kill(world.pid("t"));
 }
+
+#[test]
+fn content_parity_fails_damage_that_shows_only_in_what_the_candidate_saved() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let world = World::new();
+    world.live().lay_out();
+    // Sound on the sandbox's data, whose copy leaves out *.tmp, and not on a fork's own files.
+    let (sound, faulty) = (standin().binary(&[]), standin().binary(&["corrupts-content"]));
+    let mark = "\"$ENGRAM_DATA_DIR/used.tmp\"";
+    let script = format!("#!/bin/sh\n[ -e {mark} ] && exec '{faulty}'\n: > {mark}\nexec '{sound}'");
+    let candidate = world.write("candidate", script);
+    std::fs::set_permissions(&candidate, PermissionsExt::from_mode(0o755)).unwrap();
+    world.nsbx(&["create", "t", "--binary", candidate.as_str()]).ok();
+    fails_in(&world, "content-parity").says("after load and a restart").says("(garbled)");
+}

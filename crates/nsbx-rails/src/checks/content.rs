@@ -7,7 +7,7 @@ use std::time::Duration;
 use nsbx_core::{Digest, Fork, Item, Result};
 
 use crate::look::{changed_fields, describe_change};
-use crate::setback::{lacking, of_stock, unmeasured};
+use crate::setback::{Setback, lacking, of_stock, unmeasured};
 use crate::trial::Rested;
 use crate::{Check, Outcome, Trial};
 
@@ -29,6 +29,8 @@ struct Findings {
     unsteady: usize,
     faults: Vec<String>,
     accepted: Vec<String>,
+    /// What the candidate gave for each item that was compared.
+    served: Vec<(String, Item)>,
 }
 
 /// The stock binary again, started only if it is needed: it may write items of its own at boot.
@@ -57,13 +59,16 @@ impl Check for ContentParity {
                 return Err(lacking(key, NAME));
             }
         }
-        let Findings { compared, unsteady, faults, accepted } =
+        let Findings { compared, unsteady, mut faults, accepted, served } =
             trial.with_rested(|it| compare(trial, it))?;
+        if faults.is_empty() {
+            faults = spoilt_by_use(trial, &served)?;
+        }
         if compared + unsteady == 0 {
             return Err(unmeasured("the stock binary lists no item that it can also fetch")
                 .with_hint("check `api.list` and `api.fetch` in the profile"));
         }
-        let identical = compared - faults.len() - accepted.len();
+        let identical = compared.saturating_sub(faults.len() + accepted.len());
         let mut measured = format!("{identical} of {compared} sampled items identical");
         measured.extend((!accepted.is_empty()).then(|| format!(", {} accepted", accepted.len())));
         measured.extend((unsteady > 0).then(|| format!(", {unsteady} left out as unsteady")));
@@ -98,10 +103,33 @@ fn compare(trial: &Trial<'_>, rested: &Rested) -> Result<Findings> {
         findings.compared += 1;
         match found {
             None => findings.faults.push(format!("{id} is missing")),
-            Some(found) => findings.note_changes(trial, id, &stock, &found),
+            Some(found) => {
+                findings.note_changes(trial, id, &stock, &found);
+                findings.served.push((id.clone(), found));
+            }
         }
     }
     Ok(findings)
+}
+
+/// A tick or a save can damage old items and leave every count as it was, so the sample is read
+/// again from the files that the candidate left after its load. A candidate that did not get that
+/// far, or an item that is gone, is for the other rails to judge.
+fn spoilt_by_use(trial: &Trial<'_>, served: &[(String, Item)]) -> Result<Vec<String>> {
+    let exercise = Setback::catch(trial.exercise())?.ok();
+    let left = exercise.and_then(|it| it.stopped.as_ref().ok()?.files.as_ref());
+    let Some(left) = left else { return Ok(Vec::new()) };
+    let mut fork = left.duplicate()?;
+    let client = fork.start()?;
+    let mut faults = Vec::new();
+    for (id, before) in served {
+        trial.reporter().proceed()?;
+        let Some(after) = client.fetch(id)? else { continue };
+        faults.extend(changed_fields(before, &after).next().map(|field| {
+            format!("after load and a restart, {id} {}", describe_change(field, before, &after))
+        }));
+    }
+    Ok(faults)
 }
 
 impl Findings {

@@ -207,6 +207,10 @@ impl Run<'_> {
 
     fn catch_up(&mut self) -> Result<()> {
         self.refresh_backup()?;
+        self.require_nothing_learnt()
+    }
+
+    fn require_nothing_learnt(&self) -> Result<()> {
         match (self.guarded(), &self.session.journal.before) {
             (Some(sandbox), Some(now)) => {
                 learnt::require_same_files(sandbox, &self.store_backup(), &now.counts)
@@ -236,6 +240,10 @@ impl Run<'_> {
     fn stop(&mut self) -> Result<()> {
         self.armed.require_alive()?;
         self.measure()?;
+        // The last chance to see an edit in place: the stop itself may rewrite the files.
+        if self.guarded().is_some() && self.refresh_backup()? {
+            self.require_nothing_learnt()?;
+        }
         self.session.journal.expected = self.expectation();
         self.session.journal.enter(Phase::Stopping)?;
         self.session.stop()

@@ -53,7 +53,19 @@ fn lives_new_writes_are_discarded_only_on_request() {
 fn a_write_that_comes_just_before_the_stop_is_noticed() {
     let prod = Production::sound();
     let paused = prod.promote_paused_at("stopping live", &["--data"]);
-    let late = prod.live.write("at the last moment");
+    let (late, pid) = (prod.live.write("at the last moment"), prod.launchd.pid());
+    paused.resume().exits(5).says("engram.wal +");
+    prod.assert_old_version();
+    assert!(prod.has(&late) && prod.launchd.pid() == pid);
+}
+
+#[test]
+fn a_write_that_comes_during_the_stop_is_noticed() {
+    let mut prod = Production::sound();
+    let paused = prod.promote_paused_at("finishing the backup", &["--data"]);
+    prod.live.start();
+    let late = prod.live.write("at the very last moment");
+    prod.live.stop();
     paused.resume().exits(5).says("as it stopped");
     prod.assert_old_version();
     assert!(prod.has(&late));

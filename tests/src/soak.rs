@@ -15,10 +15,13 @@ use nsbx_standin::Scale;
 use crate::{Run, World, etcd};
 
 const WRITERS: usize = 2;
-const LONGEST_PAUSE_MICROS: u64 = 12_000;
+const LONGEST_PAUSE_MICROS: u64 = 24_000;
 
 /// A checkpoint rewrites the store in place and empties the log.
-const WRITES_PER_CHECKPOINT: u32 = 10;
+const WRITES_PER_CHECKPOINT: u32 = 25;
+
+/// The writers make the store grow, so it starts afresh after this many clones.
+const CLONES_PER_STORE: usize = 20;
 
 #[derive(Debug, Default)]
 pub struct Tally {
@@ -28,24 +31,34 @@ pub struct Tally {
     pub refused: Vec<String>,
     /// Clones by `cp -r` that lacked a write or did not boot.
     pub torn_by_cp: usize,
-    pub writes_per_second: f64,
+    pub writes: usize,
+    pub seconds: f64,
 }
 
 pub fn standin(clones: usize, scale: Scale, seed: u64) -> Tally {
-    let world = World::new();
-    let live =
-        world.live().scale(scale).env("STANDIN_CHECKPOINT_EVERY", WRITES_PER_CHECKPOINT).start();
-    soak(&world, live.data_dir(), clones, seed, &|word| live.write(word))
+    let mut tally = Tally::default();
+    for done in (0..clones).step_by(CLONES_PER_STORE) {
+        let world = World::new();
+        let live = world
+            .live()
+            .scale(scale)
+            .env("STANDIN_CHECKPOINT_EVERY", WRITES_PER_CHECKPOINT)
+            .start();
+        let (clones, seed) = (CLONES_PER_STORE.min(clones - done), seed + done as u64);
+        soak(&mut tally, &world, live.data_dir(), clones, seed, &|word| live.write(word));
+    }
+    tally
 }
 
 pub fn etcd(clones: usize, keys: usize, seed: u64) -> Tally {
-    let mut world = World::new();
+    let (mut world, mut tally) = (World::new(), Tally::default());
     let live = etcd::start(&mut world, keys);
     let url = live.url();
-    soak(&world, &live.data_dir, clones, seed, &|word| {
+    soak(&mut tally, &world, &live.data_dir, clones, seed, &|word| {
         assert!(etcd::put(&url, word, word));
         BASE64_STANDARD.encode(word)
-    })
+    });
+    tally
 }
 
 /// Stops the writers even if the test panics.
@@ -59,12 +72,13 @@ impl Drop for StopOnDrop<'_> {
 
 /// `write` stores a word, and returns the id under which the daemon lists it.
 fn soak(
+    tally: &mut Tally,
     world: &World,
     store: &Utf8Path,
     clones: usize,
     seed: u64,
     write: &(dyn Fn(&str) -> String + Sync),
-) -> Tally {
+) {
     world.nsbx(&["create", "judge"]).ok();
     let judge = world.library().open("judge").unwrap();
     let launcher = judge.launcher().unwrap();
@@ -73,7 +87,7 @@ fn soak(
     let so_far = || -> HashSet<String> {
         acknowledged.lock().unwrap().iter().chain(&seeded).cloned().collect()
     };
-    let (mut tally, start) = (Tally::default(), Instant::now());
+    let start = Instant::now();
 
     std::thread::scope(|scope| {
         let _stop = StopOnDrop(&done);
@@ -107,9 +121,8 @@ fn soak(
             nsbx_snapshot::remove_tree(&copy).unwrap();
         }
     });
-    tally.writes_per_second =
-        acknowledged.into_inner().unwrap().len() as f64 / start.elapsed().as_secs_f64();
-    tally
+    tally.writes += acknowledged.into_inner().unwrap().len();
+    tally.seconds += start.elapsed().as_secs_f64();
 }
 
 fn holds(client: &Client, expected: &HashSet<String>) -> bool {

@@ -28,7 +28,8 @@ fn main() -> ExitCode {
     );
     let mut is_clean = true;
     let mut report = |name: &str, clones: usize, tally: soak::Tally| {
-        let soak::Tally { torn, refused, torn_by_cp, writes_per_second } = tally;
+        let soak::Tally { torn, refused, torn_by_cp, writes, seconds } = tally;
+        let writes_per_second = writes as f64 / seconds;
         println!(
             "| {name} | {writes_per_second:.0} | {clones} | {torn} | {} | {torn_by_cp} |",
             refused.len()

@@ -9,20 +9,14 @@ use nsbx_tests::{World, soak};
 #[test]
 fn clones_of_a_store_under_writes_hold_every_acknowledged_write() {
     let tally = soak::standin(8, Scale::SMALL, 7);
-    assert!(
-        tally.torn == 0 && tally.refused.is_empty() && tally.writes_per_second > 0.0,
-        "{tally:?}"
-    );
+    assert!(tally.torn == 0 && tally.refused.is_empty() && tally.writes > 0, "{tally:?}");
 }
 
 #[test]
 #[ignore = "needs etcd and etcdctl"]
 fn clones_of_etcd_under_writes_hold_every_acknowledged_write() {
     let tally = soak::etcd(3, 1000, 7);
-    assert!(
-        tally.torn == 0 && tally.refused.is_empty() && tally.writes_per_second > 0.0,
-        "{tally:?}"
-    );
+    assert!(tally.torn == 0 && tally.refused.is_empty() && tally.writes > 0, "{tally:?}");
 }
 
 #[test]

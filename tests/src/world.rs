@@ -46,7 +46,12 @@ impl World {
 
         world.set("HOME", world.home());
         world.set("PATH", format!("{}:{}", world.bin(), std::env::var("PATH").unwrap()));
-        for (name, value) in [("USER", "ana"), ("NSBX_PORT_BASE", "0"), ("NSBX_LOAD_SECS", "1")] {
+        for (name, value) in [
+            ("USER", "ana"),
+            ("SHELL", "/bin/sh"),
+            ("NSBX_PORT_BASE", "0"),
+            ("NSBX_LOAD_SECS", "1"),
+        ] {
             world.set(name, value);
         }
         world

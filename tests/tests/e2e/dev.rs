@@ -171,6 +171,19 @@ fn a_failure_undoes_what_that_run_made_and_nothing_else() {
 }
 
 #[test]
+fn a_failure_keeps_work_that_git_status_would_not_show() {
+    let world = DevWorld::new();
+    world.sh(&world.repo, "git config status.showUntrackedFiles no; mkdir -p .git/hooks");
+    let hidden_edit = format!("git update-index --assume-unchanged {SERVER}; echo mine > {SERVER}");
+    for (name, work, file) in [("a", "echo mine > new", "new"), ("b", &hidden_edit, SERVER)] {
+        let hook = world.write("el/.git/hooks/post-checkout", format!("{work}; exit 1"));
+        nsbx_tests::set_mode(&hook, 0o755);
+        world.nsbx(&["dev", name, "--no-engram"]).exits(1).says("warning: kept").says(file);
+        assert_eq!(fs::read_to_string(world.worktree(name).join(file)).unwrap(), "mine\n");
+    }
+}
+
+#[test]
 fn cancelled_at_any_step_it_leaves_nothing() {
     let (world, _live) = DevWorld::with_live();
     for step in 1.. {

@@ -52,6 +52,17 @@ fn a_refusal_comes_before_the_sandbox_is_touched() {
 }
 
 #[test]
+fn a_file_made_after_the_check_is_kept_whatever_git_is_set_to_show() {
+    let world = DevWorld::new();
+    world.sh(&world.repo, "git config status.showUntrackedFiles no");
+    let tree = world.bare_worktree("a");
+    let paused = nsbx_tests::Paused::at(&world, 1, &["dev-down", "a"]).unwrap();
+    fs::write(tree.join("late"), "mine").unwrap();
+    paused.resume().exits(1);
+    assert!(tree.join("late").exists());
+}
+
+#[test]
 fn an_unmerged_branch_is_kept_until_it_is_merged_or_forced() {
     let world = DevWorld::new();
     for name in ["a", "b"] {

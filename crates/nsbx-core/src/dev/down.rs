@@ -147,7 +147,7 @@ impl Nsbx {
             (false, true) => &["--force"],
             (false, false) => &[],
         };
-        repo.git(&[&["worktree", "remove"], forced, &[path.as_str()]].concat()).map(drop)
+        repo.remove_worktree(path, forced)
     }
 
     /// Deletes the branch if that is wanted and safe, and tells whether it is gone.

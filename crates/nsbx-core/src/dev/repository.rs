@@ -66,6 +66,12 @@ impl Repository {
         Ok(self.worktrees()?.into_iter().find(|tree| tree.branch.as_deref() == Some(branch)))
     }
 
+    /// Unless `flags` force it, git refuses if it finds changed or untracked files.
+    pub(super) fn remove_worktree(&self, path: &Utf8Path, flags: &[&str]) -> Result<()> {
+        let remove = ["-c", "status.showUntrackedFiles=normal", "worktree", "remove"];
+        self.git(&[&remove, flags, &[path.as_str()]].concat()).map(drop)
+    }
+
     pub(super) fn tip(&self, branch: &str) -> Option<String> {
         self.git(&["show-ref", "--verify", "--hash", &full_ref(branch)]).ok()
     }

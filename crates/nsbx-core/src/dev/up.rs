@@ -3,9 +3,11 @@
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::plan::Plan;
-use super::repository::full_ref;
+use super::repository::{Repository, full_ref};
 use super::tie::Tie;
+use super::unsaved::Unsaved;
 use super::{pin, place};
+use crate::excerpt::abridged;
 use crate::{CreateOptions, Error, ErrorKind, Name, Nsbx, Result, Runtime, Sandbox, Source};
 
 /// How to make a dev worktree. The default is the branch `dev/NAME` at `HEAD`, with live's binary.
@@ -144,8 +146,8 @@ impl Run<'_> {
         }
         self.nsbx.reporter().step(&format!("checking out {worktree}"))?;
         if let Some(deleted) = registered {
-            super::unsaved::Unsaved::find(repo, deleted)?.refuse(&tie.name, worktree)?;
-            repo.git(&["worktree", "remove", worktree.as_str()])?;
+            Unsaved::find(repo, deleted)?.refuse(&tie.name, worktree)?;
+            repo.remove_worktree(worktree, &[])?;
         }
         let missing = worktree.ancestors().skip(1).take_while(|folder| !folder.exists());
         // Before the attempt: when a hook fails, git reports failure and keeps the worktree.
@@ -194,12 +196,9 @@ impl Run<'_> {
         match made {
             Made::Sandbox => nsbx.destroy(tie.name.as_str()),
             Made::Worktree { new_parents } => {
-                if repo.linked_at(worktree)?.is_some() {
-                    // Never forced: someone may have begun to edit while the sandbox was built.
-                    repo.git(&["worktree", "remove", worktree.as_str()]).map_err(|cause| {
-                        Error::new(ErrorKind::Build, format!("kept {worktree}")).caused_by(cause)
-                    })?;
-                }
+                remove_if_untouched(repo, worktree, nsbx).map_err(|cause| {
+                    Error::new(ErrorKind::Build, format!("kept {worktree}")).caused_by(cause)
+                })?;
                 // One that is no longer empty has become someone else's.
                 let _ = new_parents.iter().try_for_each(std::fs::remove_dir);
                 Ok(())
@@ -211,4 +210,17 @@ impl Run<'_> {
             Made::Tie => earlier.as_ref().map_or_else(|| tie.forget(nsbx), |tie| tie.save(nsbx)),
         }
     }
+}
+
+/// Someone may have begun to work there while the sandbox was built.
+fn remove_if_untouched(repo: &Repository, path: &Utf8Path, nsbx: &Nsbx) -> Result<()> {
+    let Some(worktree) = repo.linked_at(path)? else { return Ok(()) };
+    let Unsaved { work, ignored, .. } = Unsaved::find(repo, &worktree)?;
+    if !work.is_empty() {
+        return Err(Error::new(ErrorKind::Refused, abridged(&work).join(", ")));
+    }
+    if !ignored.is_empty() {
+        nsbx.reporter().warn(&format!("ignored files go: {}", abridged(&ignored).join(", ")));
+    }
+    repo.remove_worktree(path, &[])
 }

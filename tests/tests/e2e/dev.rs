@@ -91,6 +91,30 @@ fn running_it_again_resumes_whatever_is_left() {
 }
 
 #[test]
+fn a_moved_worktree_keeps_what_is_staged_and_can_be_repaired() {
+    let world = DevWorld::new();
+    let (tree, moved) = (world.bare_worktree("a"), world.worktree("moved"));
+    world.sh(&tree, "echo staged > new; git add new; rm new");
+    fs::rename(&tree, &moved).unwrap();
+    for command in [&["dev", "a", "--no-engram"][..], &["dev-down", "a"]] {
+        world.nsbx(command).exits(3).says("staged: new").says("git worktree repair");
+    }
+    assert_eq!(world.sh(&moved, "git worktree repair; git show :new"), "staged");
+    assert_eq!(world.json(&["dev", "a", "--no-engram"])["worktree"], moved.as_str());
+}
+
+#[test]
+fn a_moved_worktree_never_shares_an_index_with_its_successor() {
+    let world = DevWorld::new();
+    let (tree, moved) = (world.bare_worktree("a"), world.worktree("moved"));
+    fs::rename(&tree, &moved).unwrap();
+    let again = world.nsbx(&["dev", "a", "--no-engram"]).ok();
+    world.sh(&moved, "echo 1 > new; git add new || true");
+    assert_eq!(world.sh(&tree, "git status --porcelain"), "");
+    again.says("if you moved it");
+}
+
+#[test]
 fn places_where_work_would_be_lost_or_in_the_way_are_refused() {
     let (mut world, live) = DevWorld::with_live();
     world.world.set("TMPDIR", world.dir().join("temp"));

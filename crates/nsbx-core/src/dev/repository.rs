@@ -3,6 +3,7 @@
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_build::Tools;
 
+use crate::error::IoContext;
 use crate::{Error, ErrorKind, Result, Settings, files, paths};
 
 pub(super) struct Repository {
@@ -69,7 +70,12 @@ impl Repository {
     /// Unless `flags` force it, git refuses if it finds changed or untracked files.
     pub(super) fn remove_worktree(&self, path: &Utf8Path, flags: &[&str]) -> Result<()> {
         let remove = ["-c", "status.showUntrackedFiles=normal", "worktree", "remove"];
-        self.git(&[&remove, flags, &[path.as_str()]].concat()).map(drop)
+        let admin_of_missing = if path.exists() { None } else { self.admin_dir(path)? };
+        self.git(&[&remove, flags, &[path.as_str()]].concat())?;
+        // A folder that was only moved still points here, and would share the index and HEAD of
+        // the next worktree to get this name. An empty folder makes git choose another name.
+        admin_of_missing
+            .map_or(Ok(()), |admin| std::fs::create_dir_all(&admin).at("create", &admin))
     }
 
     pub(super) fn tip(&self, branch: &str) -> Option<String> {

@@ -38,6 +38,9 @@ impl Unsaved {
             let unfinished = UNFINISHED.iter().filter(|(mark, _)| admin.join(mark).exists());
             unsaved.work.extend(unfinished.map(|(_, what)| format!("{what} is under way")));
             unsaved.read_submodules(repo, &admin.join("modules"))?;
+            if !worktree.path.exists() {
+                unsaved.read_staged(repo, &admin)?;
+            }
         }
         if worktree.path.exists() {
             unsaved.read_status(repo, &worktree.path)?;
@@ -51,9 +54,13 @@ impl Unsaved {
             return Ok(());
         }
         let ignored: Vec<_> = self.ignored.iter().map(|path| format!("ignored: {path}")).collect();
+        let remedy = match worktree.exists() {
+            true => "save it first",
+            false => "its folder is missing; if you moved it, run `git worktree repair` there",
+        };
         Err(Error::new(ErrorKind::Refused, format!("removing {worktree} would lose work"))
             .with_output([abridged(&self.work), abridged(&ignored)].concat().join("\n"))
-            .with_hint(format!("save it first, or discard it with `nsbx dev-down {name} --force`")))
+            .with_hint(format!("{remedy}, or discard it with `nsbx dev-down {name} --force`")))
     }
 
     fn read_entry(&mut self, repo: &Repository, worktree: &Worktree) -> Result<()> {
@@ -73,6 +80,14 @@ impl Unsaved {
                 self.work.push(format!("it holds another worktree: {other}"));
             }
         }
+        Ok(())
+    }
+
+    /// The index outlives a folder that was moved or deleted.
+    fn read_staged(&mut self, repo: &Repository, admin: &Utf8Path) -> Result<()> {
+        let diff = ["diff", "--cached", "--name-only", "-z", "--ignore-submodules=none"];
+        let staged = repo.git(&[&["--git-dir", admin.as_str()], &diff[..]].concat())?;
+        self.work.extend(staged.split_terminator('\0').map(|path| format!("staged: {path}")));
         Ok(())
     }
 

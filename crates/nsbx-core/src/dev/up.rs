@@ -148,6 +148,10 @@ impl Run<'_> {
         if let Some(deleted) = registered {
             Unsaved::find(repo, deleted)?.refuse(&tie.name, worktree)?;
             repo.remove_worktree(worktree, &[])?;
+            self.nsbx.reporter().warn(&format!(
+                "{worktree} was missing, so it is checked out anew; if you moved it, that folder \
+                 keeps its files and is no longer a worktree"
+            ));
         }
         let missing = worktree.ancestors().skip(1).take_while(|folder| !folder.exists());
         // Before the attempt: when a hook fails, git reports failure and keeps the worktree.

@@ -71,6 +71,24 @@ fn the_repository_and_the_worktree_root_have_defaults() {
 }
 
 #[test]
+fn the_default_place_is_beside_a_submodule_or_a_bare_repository() {
+    let mut world = DevWorld::new();
+    world.world.set("NSBX_DEV_WT_ROOT", "");
+    world.world.extend_profile("[dev]\nworktree_root = \"\"");
+    let add = "git -C super -c protocol.file.allow=always submodule -q add ../el el";
+    world.sh(world.dir(), &format!("git init -q super; {add}; git clone -q --bare el bare.git"));
+    for (name, repo) in [("a", "super/el"), ("b", "bare.git")] {
+        let tree = world.dir().join(format!("{repo}-worktrees/{name}"));
+        for from in [repo, tree.as_str()] {
+            let dev = world.json(&["dev", name, "--no-engram", "--repo", from]);
+            assert_eq!(dev["worktree"], tree.as_str());
+        }
+        world.nsbx(&["dev-down", name, "--repo", repo]).ok();
+        assert!(!tree.exists());
+    }
+}
+
+#[test]
 fn running_it_again_resumes_whatever_is_left() {
     let (world, _live) = DevWorld::with_live();
     let tree = world.worktree("a");

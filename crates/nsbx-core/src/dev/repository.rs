@@ -131,7 +131,14 @@ pub(super) fn full_ref(branch: &str) -> String {
 
 fn list(tools: &Tools, dir: &Utf8Path) -> Result<Vec<Worktree>> {
     let listing = tools.git(dir, ["worktree", "list", "--porcelain"])?;
-    Ok(listing.split_terminator("\n\n").map(parse_entry).collect())
+    let mut all: Vec<_> = listing.split_terminator("\n\n").map(parse_entry).collect();
+    // For a submodule, git lists its own folder in place of the top one. A bare repository has none.
+    if let Some(main) = all.first_mut().filter(|main| !main.path.join(".git").exists())
+        && let Ok(top) = tools.repository(&main.path)
+    {
+        main.path = paths::resolve(&top);
+    }
+    Ok(all)
 }
 
 fn parse_entry(lines: &str) -> Worktree {

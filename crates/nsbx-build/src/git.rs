@@ -7,6 +7,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use crate::Tools;
 use crate::error::{Error, IoContext, Result};
 use crate::record::shell_line;
+use crate::tools::UNTRANSLATED;
 
 /// Makes git, ssh and credential helpers fail where they would have asked.
 const NO_PROMPTS: [(&str, &str); 6] = [
@@ -29,6 +30,12 @@ impl Tools {
         args: impl IntoIterator<Item: AsRef<OsStr>>,
     ) -> Result<String> {
         self.git_with_env(dir, &args.into_iter().collect::<Vec<_>>(), &[])
+    }
+
+    /// As [`Self::git`], for a command whose words will be read by a program.
+    #[doc(hidden)]
+    pub fn git_untranslated(&self, dir: &Utf8Path, args: &[&str]) -> Result<String> {
+        self.git_with_env(dir, args, &[UNTRANSLATED])
     }
 
     /// The top folder of the work tree that holds `dir`.

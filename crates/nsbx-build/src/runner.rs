@@ -12,13 +12,11 @@ use camino::Utf8Path;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::error::{Error, IoContext, Result};
+use crate::tools::UNTRANSLATED;
 use crate::work_dir::WorkDir;
 use crate::{Progress, Tools};
 
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(2);
-
-/// Keeps diagnostics untranslated, since we read some of them.
-const UNTRANSLATED: (&str, &str) = ("LANGUAGE", "C");
 
 pub(crate) struct Runner<'a> {
     pub(crate) tools: &'a Tools,

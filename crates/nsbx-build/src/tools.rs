@@ -19,6 +19,9 @@ const GIT_LOCATION_VARIABLES: [&str; 6] = [
     "GIT_PREFIX",
 ];
 
+/// Keeps a program's words untranslated, since we read some of them.
+pub(crate) const UNTRANSLATED: (&str, &str) = ("LANGUAGE", "C");
+
 /// How git, the compilers and build commands are found and started.
 #[derive(Clone)]
 pub struct Tools {

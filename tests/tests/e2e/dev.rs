@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
 
 use nsbx_standin::free_port;
 use nsbx_tests::Run;
@@ -254,6 +255,20 @@ fn killed_at_any_step_it_can_be_resumed_or_taken_down() {
         assert_eq!(world.branches(), "main");
         assert!(!world.worktree("a").exists() && !world.sandbox_dir("a").exists());
     }
+}
+
+#[test]
+fn a_checkout_that_was_killed_is_recognised_in_any_language() {
+    let mut world = DevWorld::new();
+    world.world.set("LANGUAGE", "de");
+    world.write("el/.git/info/attributes", "* filter=fatal\n");
+    world.sh(&world.repo, "git config filter.fatal.smudge 'echo $LANGUAGE > ~/spoken; kill -9 0'");
+    assert_eq!(world.command(&["dev", "a", "--no-engram"]).process_group(0).run().code, None);
+    world.sh(&world.repo, "git config --unset filter.fatal.smudge");
+
+    world.nsbx(&["dev", "a", "--no-engram"]).exits(3).says("only half checked out");
+    // Git translates only where a locale is installed, so see what it was asked to speak.
+    assert_eq!(fs::read_to_string(world.home().join("spoken")).unwrap(), "C\n");
 }
 
 #[test]

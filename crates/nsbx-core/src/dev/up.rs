@@ -156,7 +156,10 @@ impl Run<'_> {
         let missing = worktree.ancestors().skip(1).take_while(|folder| !folder.exists());
         // Before the attempt: when a hook fails, git reports failure and keeps the worktree.
         self.made.push(Made::Worktree { new_parents: missing.map(Utf8Path::to_owned).collect() });
-        repo.git(&["worktree", "add", "--quiet", worktree.as_str(), &tie.branch]).map(drop)
+        // If this is killed, the next run knows it by the reason that git gives its lock.
+        let add = ["worktree", "add", "--quiet", worktree.as_str(), &tie.branch];
+        repo.tools.git_untranslated(&repo.main, &add)?;
+        Ok(())
     }
 
     fn start_sandbox(&mut self) -> Result<Sandbox> {

@@ -76,7 +76,7 @@ struct Run<'a> {
 impl Run<'_> {
     fn steps(&mut self) -> Result<()> {
         for step in self.session.journal.plan.steps.clone() {
-            let Action::Forward(action) = step.action else { continue };
+            let Some(Action::Forward(action)) = step.action else { continue };
             self.session.nsbx.reporter().step(&step.title)?;
             self.perform(action)?;
         }
@@ -118,7 +118,8 @@ impl Run<'_> {
     /// The sandbox, if live must have learnt nothing since its snapshot.
     fn guarded(&self) -> Option<&Sandbox> {
         let steps = &self.session.journal.plan.steps;
-        let is_guarded = steps.iter().any(|s| s.action == Action::Forward(Forward::CheckWrites));
+        let is_guarded =
+            steps.iter().any(|s| s.action == Some(Action::Forward(Forward::CheckWrites)));
         self.sandbox().filter(|_| is_guarded)
     }
 

@@ -4,7 +4,8 @@ use camino::Utf8Path;
 use jiff::Timestamp;
 use nsbx_core::internal::{Group, Process, Record};
 use nsbx_core::{Error, ErrorKind, Result, Settings};
-use serde::{Deserialize, Serialize};
+use serde::ser::Error as _;
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::folder::Folder;
 use crate::reading::Reading;
@@ -31,6 +32,7 @@ pub(crate) enum Phase {
 pub(crate) struct Journal {
     pub(crate) user: String,
     pub(crate) started_at: Timestamp,
+    #[serde(serialize_with = "with_actions")]
     pub(crate) plan: Cutover,
     pub(crate) phase: Phase,
     /// The nsbx process that is at work on it.
@@ -113,6 +115,15 @@ impl Journal {
             self.downtime_ms += u64::try_from(millis).unwrap_or(0);
         }
     }
+}
+
+/// A plan's public JSON, and each step's private name.
+fn with_actions<S: Serializer>(plan: &Cutover, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut stored = serde_json::to_value(plan).map_err(S::Error::custom)?;
+    for (index, step) in plan.steps.iter().enumerate() {
+        stored["steps"][index]["action"] = serde_json::json!(step.action);
+    }
+    stored.serialize(serializer)
 }
 
 /// A process in a form that is not mistaken for another after a restart of the machine.

@@ -18,7 +18,9 @@ pub struct Step {
     pub details: Vec<String>,
     /// How it is taken back if a later step fails.
     pub undo: Option<String>,
-    pub(crate) action: Action,
+    /// Only the journal writes this, so a step that is read from other JSON has none.
+    #[serde(skip_serializing)]
+    pub(crate) action: Option<Action>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +60,12 @@ pub(crate) enum Back {
 }
 
 fn step(action: Action, title: &str, details: impl IntoIterator<Item = String>) -> Step {
-    Step { title: title.into(), details: details.into_iter().collect(), undo: None, action }
+    Step {
+        title: title.into(),
+        details: details.into_iter().collect(),
+        undo: None,
+        action: Some(action),
+    }
 }
 
 fn forward(action: Forward, title: &str, details: impl IntoIterator<Item = String>) -> Step {

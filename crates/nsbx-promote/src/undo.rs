@@ -66,7 +66,7 @@ impl Session {
         let steps = steps::of_undo(&self.journal, &self.service.commands());
         let (mut outcome, mut main) = (Outcome::Abandoned, None);
         for step in steps {
-            let Action::Back(action) = step.action else { continue };
+            let Some(Action::Back(action)) = step.action else { continue };
             self.nsbx.reporter().step(&step.title)?;
             match action {
                 Back::RestoreDefinition => self.restore_definition()?,

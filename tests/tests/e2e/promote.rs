@@ -29,6 +29,12 @@ fn a_dry_run_changes_nothing_and_prints_the_plan_that_runs() {
     };
     assert_eq!(without_time(&done), without_time(&planned));
     assert_ne!(stamp(), before);
+
+    for shown in [planned, done, prod.world.json(&["rollback"])] {
+        let fields: Vec<_> = shown["plan"]["steps"][0].as_object().unwrap().keys().collect();
+        assert_eq!(fields, ["title", "details", "undo"]);
+    }
+    assert_eq!(prod.last_record().1["plan"]["steps"][0]["action"]["forward"], "back-up");
 }
 
 #[test]

@@ -18,6 +18,12 @@
 //!
 //! The library never prints or exits. It reads the environment only in [`Settings::from_env`],
 //! and reports progress to an [`Observer`].
+//!
+//! Paths, times and JSON values are the types of three crates, which are re-exported:
+//!
+//! ```
+//! use nsbx_core::{camino::Utf8PathBuf, jiff::Timestamp, serde_json::Value};
+//! ```
 
 mod baseline;
 mod client;
@@ -61,8 +67,11 @@ mod template;
 mod token;
 mod wait;
 
+pub use camino;
+pub use jiff;
 pub use nsbx_build::{Compilers, Source};
 pub use nsbx_snapshot::{Change, Digest};
+pub use serde_json;
 
 pub use crate::client::{Client, Counts, Item, Reply, Request};
 pub use crate::create::CreateOptions;

@@ -35,6 +35,7 @@ impl Builder {
     }
 
     /// Where to look for the El compiler and the C runtime when the source tree lacks them.
+    #[doc(hidden)]
     #[must_use]
     pub fn fallback_repo(mut self, repo: Option<Utf8PathBuf>) -> Self {
         self.fallback_repo = repo;

@@ -84,6 +84,7 @@ impl Fork {
     }
 
     /// The counts of the sandbox that it was copied from, if they are known.
+    #[doc(hidden)]
     pub fn source_counts(&self) -> Option<&Counts> {
         self.source_counts.as_ref()
     }

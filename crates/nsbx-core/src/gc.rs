@@ -6,6 +6,14 @@ use serde::Serialize;
 use crate::scratch::Scratch;
 use crate::{Name, Nsbx, Result};
 
+/// How to collect. The default removes all that [`Nsbx::gc`] finds.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct GcOptions {
+    /// Remove nothing, and only report what would go.
+    pub dry_run: bool,
+}
+
 /// What [`Nsbx::gc`] removed, or would remove.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
@@ -19,7 +27,8 @@ pub struct Collected {
 impl Nsbx {
     /// Removes leftovers and expired sandboxes: never a worktree, a backup, a sandbox with no
     /// expiry, or one that another command is working on.
-    pub fn gc(&self, dry_run: bool) -> Result<Collected> {
+    pub fn gc(&self, options: &GcOptions) -> Result<Collected> {
+        let GcOptions { dry_run } = *options;
         let mut collected = Collected { leftovers: self.leftovers(dry_run)?, expired: Vec::new() };
         for name in self.names()? {
             let Some(lock) = self.try_lock(name.as_str())? else { continue };

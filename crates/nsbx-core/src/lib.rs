@@ -81,7 +81,7 @@ pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::event::{Event, Observer};
 pub use crate::fence::{FenceReport, Protection};
 pub use crate::fork::Fork;
-pub use crate::gc::Collected;
+pub use crate::gc::{Collected, GcOptions};
 pub use crate::init::{JobSource, ProfileDraft};
 pub use crate::manifest::{CloneMethod, Provenance, RuntimeKind};
 pub use crate::name::Name;

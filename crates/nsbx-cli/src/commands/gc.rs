@@ -1,5 +1,5 @@
 use clap::Args;
-use nsbx_core::Result;
+use nsbx_core::{GcOptions, Result};
 
 use crate::context::Context;
 use crate::exit::Exit;
@@ -20,7 +20,9 @@ pub(crate) struct Gc {
 
 impl Gc {
     pub(super) fn run(self, context: &Context<'_>) -> Result<Exit> {
-        let collected = context.nsbx.gc(self.dry_run)?;
+        let mut options = GcOptions::default();
+        options.dry_run = self.dry_run;
+        let collected = context.nsbx.gc(&options)?;
         context.console.finish(&collected, || {
             let verb = if self.dry_run { "would remove" } else { "removed" };
             let expired =

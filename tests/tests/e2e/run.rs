@@ -93,6 +93,32 @@ fn neither_a_process_left_in_the_background_nor_a_closed_pipe_holds_run_up() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn output_that_cannot_be_written_is_an_error() {
+    let (world, _live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    for (id, words) in [(1, "echo lost"), (2, "yes"), (3, "api /health")] {
+        let script = format!("nsbx run a {words} > /dev/full");
+        world.program("sh").args(["-c", &script]).run().exits(1).says("No space left");
+        assert!(world.json(&["runs", "a", &id.to_string()])["error"].is_string());
+    }
+}
+
+#[test]
+fn a_record_that_cannot_be_written_costs_none_of_the_output() {
+    let (world, _live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    for words in ["head -c 1000000 /dev/zero", "api /api/nodes"] {
+        let run = |first: &str| {
+            world.program("sh").args(["-c", &format!("{first}; nsbx run a {words}")]).run()
+        };
+        let (whole, limited) = (run("true").ok(), run("trap '' XFSZ; ulimit -f 4"));
+        assert_eq!(limited.stdout_bytes.len(), whole.stdout_bytes.len());
+        limited.exits(1).says("ended with exit 0").says(".stdout: File too large");
+    }
+}
+
+#[test]
 fn past_runs_can_be_listed_and_read_again() {
     let (world, _live) = World::with_live();
     let binary = world.json(&["up", "a"])["binary_sha256"].clone();

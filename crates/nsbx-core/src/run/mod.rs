@@ -2,6 +2,7 @@
 
 mod record;
 mod relay;
+mod tee;
 mod terminal;
 mod unattended;
 
@@ -9,14 +10,19 @@ use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 
+use self::record::Recording;
 pub use self::record::RunRecord;
-use self::record::{Recording, Tee};
+use self::tee::Tee;
 pub use self::unattended::Unattended;
 pub(crate) use self::unattended::unattended;
 use crate::sandbox::notices;
 use crate::{Error, ErrorKind, Request, Result, Sandbox, token};
 
 /// Where a command's output goes, besides its record. It reads this process's standard input.
+///
+/// If a writer fails, the command finds its pipes closed or, on a terminal, is ended. If the record
+/// cannot be written, the output goes on. Once the command has ended, either is an error of the
+/// kind [`Io`](ErrorKind::Io), except for a writer's [`BrokenPipe`](std::io::ErrorKind::BrokenPipe).
 #[non_exhaustive]
 pub enum Streams<'a> {
     /// Standard output, then standard error.

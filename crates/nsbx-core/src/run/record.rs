@@ -1,7 +1,6 @@
 //! What is kept of each run: `logs/run-N.json`, `.stdout` and `.stderr`.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::time::Instant;
 
 use camino::{Utf8Path, Utf8PathBuf};
@@ -9,6 +8,7 @@ use jiff::Timestamp;
 use nsbx_snapshot::Digest;
 use serde::{Deserialize, Serialize};
 
+use super::tee::Transcript;
 use crate::error::IoContext;
 use crate::record::Record;
 use crate::{Counts, Error, ErrorKind, FenceReport, Result, Sandbox, files};
@@ -33,7 +33,7 @@ pub struct RunRecord {
     pub exit_code: i32,
     /// The status of the reply to a request.
     pub http_status: Option<u16>,
-    /// Why a request failed.
+    /// Why a request failed, or why some output was lost.
     pub error: Option<String>,
     /// The binary that the sandbox ran.
     pub binary_sha256: Digest,
@@ -82,8 +82,8 @@ impl Sandbox {
 /// A run in progress.
 pub(super) struct Recording {
     pub(super) record: RunRecord,
-    pub(super) stdout: File,
-    pub(super) stderr: File,
+    pub(super) stdout: Transcript,
+    pub(super) stderr: Transcript,
     pub(super) started: Instant,
 }
 
@@ -98,7 +98,7 @@ impl Recording {
             let path = sandbox.run_file(id, "stdout");
             match create(&path) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                created => break created.at("create", &path)?,
+                created => break Transcript::new(created.at("create", &path)?, path),
             }
         };
         let stderr = sandbox.run_file(id, "stderr");
@@ -118,30 +118,22 @@ impl Recording {
         Ok(Self {
             record,
             stdout,
-            stderr: create(&stderr).at("create", &stderr)?,
+            stderr: Transcript::new(create(&stderr).at("create", &stderr)?, stderr),
             started: Instant::now(),
         })
     }
 
+    /// Saves the record, and then fails if any output was lost on its way to the caller or the disk.
     pub(super) fn finish(mut self, sandbox: &Sandbox) -> Result<RunRecord> {
         self.record.wall_secs = self.started.elapsed().as_secs_f64();
         self.record.after = sandbox.quick_counts().ok();
-        self.record.write_unsynced(&sandbox.run_file(self.record.id, "json"))?;
-        Ok(self.record)
-    }
-}
-
-/// Writes to the caller, promptly, and to the record.
-pub(super) struct Tee<'a>(pub(super) &'a mut dyn Write, pub(super) &'a mut File);
-
-impl Write for Tee<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.write_all(bytes)?;
-        self.0.write_all(bytes)?;
-        self.flush().map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        let Self { mut record, stdout, stderr, .. } = self;
+        let loss = stdout.first_loss(stderr);
+        record.error = record.error.or(loss.as_ref().map(Error::describe));
+        let saved = record.write_unsynced(&sandbox.run_file(record.id, "json"));
+        let Some(cause) = loss.or(saved.err()) else { return Ok(record) };
+        let message = format!("run {} ended with exit {}", record.id, record.exit_code);
+        let hint = cause.hint().unwrap_or("check where the output goes, then run it again");
+        Err(Error::new(ErrorKind::Io, message).with_hint(hint).caused_by(cause))
     }
 }

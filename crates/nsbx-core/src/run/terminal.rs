@@ -1,5 +1,6 @@
 //! Giving a command a terminal of its own, so that it can be both interactive and recorded.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::process::{Child, Command, ExitStatus};
@@ -32,6 +33,24 @@ impl Drop for RawMode {
     }
 }
 
+/// Goes on taking output after its sink has failed, since a command whose terminal is not read
+/// blocks, and may not even be able to exit.
+struct Screen<'a> {
+    sink: &'a mut dyn Write,
+    is_lost: &'a Cell<bool>,
+}
+
+impl Write for Screen<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.is_lost.set(self.is_lost.get() || self.sink.write_all(bytes).is_err());
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.sink.flush()
+    }
+}
+
 pub(super) fn relay(
     mut command: Command,
     spawn: impl FnOnce(&mut Command) -> Result<Child>,
@@ -52,9 +71,10 @@ pub(super) fn relay(
 
     let _raw = RawMode::enter(usual).map_err(failed)?;
     std::thread::spawn(move || io::copy(&mut io::stdin(), &mut keys));
-    pump(child, vec![Box::new(screen)], &mut [sink], || {
+    let is_lost = &Cell::new(false);
+    pump(child, vec![Box::new(screen)], &mut [&mut Screen { sink, is_lost }], || {
         follow_size(&master);
-        reporter.is_cancelled()
+        reporter.is_cancelled() || is_lost.get()
     })
 }
 

@@ -80,9 +80,13 @@ impl Sandbox {
                 [&mut Tee(out, stdout), &mut Tee(err, stderr)],
                 reporter,
             ),
-            Streams::Terminal(out) => {
-                terminal::relay(command, spawn, &mut Tee(out, stdout), reporter)
-            }
+            Streams::Terminal(out) => terminal::relay(
+                rustix::stdio::stdin(),
+                command,
+                spawn,
+                &mut Tee(out, stdout),
+                reporter,
+            ),
         }?;
         record.fence = Some(fence.report().clone());
         record.exit_code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));

@@ -19,6 +19,7 @@ mod exit;
 mod log_file;
 mod overview;
 mod progress;
+mod stalled;
 mod text;
 
 use std::ffi::OsString;

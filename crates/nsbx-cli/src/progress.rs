@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use nsbx_core::{Event, Observer};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use crate::stalled;
 use crate::text::{DOUBT, paint};
 
 const SPINNER: &str = "{spinner} {wide_msg} {elapsed:>4}";
@@ -79,6 +80,7 @@ impl Observer for Progress {
             for signal in [SIGINT, SIGTERM] {
                 let _ = signal_hook::flag::register(signal, Arc::clone(&flag));
             }
+            let _ = stalled::abandon_readers_once(Arc::clone(&flag));
             flag
         });
         flag.load(Ordering::Relaxed)

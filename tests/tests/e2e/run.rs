@@ -1,7 +1,8 @@
 //! `run` in both forms, and `runs`.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use nsbx_tests::{Run, World, processes};
 
@@ -90,6 +91,29 @@ fn neither_a_process_left_in_the_background_nor_a_closed_pipe_holds_run_up() {
         world.program("sh").args(["-c", "nsbx run a yes | head -n 1"]).run().ok().stdout,
         "y\n"
     );
+}
+
+#[test]
+fn sigterm_ends_a_run_whose_output_nobody_reads() {
+    let (world, _live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    let (unread, pipe) = std::io::pipe().unwrap();
+    let mut command = world.command(&["run", "a", "sh", "-c", "echo $$; exec yes"]);
+    let mut nsbx = command.stdout(pipe.try_clone().unwrap()).stderr(pipe).spawn().unwrap();
+    let mut lines = BufReader::new(unread).lines();
+    let yes = lines.find_map(|line| line.unwrap().parse().ok()).unwrap();
+    let record = world.sandbox_dir("a").join("logs/run-1.stdout");
+    let mut last = 0;
+    processes::wait_until("the output to stall", || {
+        std::thread::sleep(Duration::from_millis(200));
+        let length = record.metadata().unwrap().len();
+        length > 1 << 14 && std::mem::replace(&mut last, length) == length
+    });
+
+    processes::signal(nsbx.id(), processes::Signal::TERM);
+    processes::wait_until("nsbx to end", || nsbx.try_wait().unwrap().is_some());
+    assert!(!nsbx.wait().unwrap().success() && !processes::is_alive(yes));
+    world.nsbx(&["runs", "a"]).ok().says("exec yes");
 }
 
 #[test]

@@ -23,6 +23,7 @@ use crate::{Error, ErrorKind, Request, Result, Sandbox, token};
 /// If a writer fails, the command finds its pipes closed or, on a terminal, is ended. If the record
 /// cannot be written, the output goes on. Once the command has ended, either is an error of the
 /// kind [`Io`](ErrorKind::Io), except for a writer's [`BrokenPipe`](std::io::ErrorKind::BrokenPipe).
+/// Writers are called on the caller's thread, so one that blocks also delays a cancellation.
 #[non_exhaustive]
 pub enum Streams<'a> {
     /// Standard output, then standard error.

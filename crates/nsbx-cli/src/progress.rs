@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use nsbx_core::{Event, Observer};
@@ -20,6 +20,7 @@ const FRAME: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub(crate) struct Progress {
     bar: Mutex<Option<ProgressBar>>,
+    last_frame: Mutex<Option<Instant>>,
     interrupted: OnceLock<Arc<AtomicBool>>,
 }
 
@@ -41,6 +42,16 @@ impl Progress {
         self.bar.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// A store of small files reports progress far more often than it can be seen.
+    fn frame_is_due(&self) -> bool {
+        let mut last = self.last_frame.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_due = last.is_none_or(|last| last.elapsed() >= FRAME);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
+    }
+
     fn draw(&self, template: &str, update: impl FnOnce(&ProgressBar)) {
         let style = std::io::stderr().is_terminal().then(|| ProgressStyle::with_template(template));
         let Some(Ok(style)) = style else { return };
@@ -59,6 +70,7 @@ impl Observer for Progress {
     fn event(&self, event: &Event<'_>) {
         match *event {
             Event::Step(what) => self.draw(SPINNER, |bar| bar.set_message(what.to_owned())),
+            Event::Progress { done, total, .. } if done < total && !self.frame_is_due() => {}
             Event::Progress { done, total, .. } if done < total => self.draw(BAR, |bar| {
                 bar.set_length(total);
                 bar.set_position(done);

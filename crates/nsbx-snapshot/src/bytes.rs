@@ -1,0 +1,143 @@
+//! Copying a file's bytes, where its blocks cannot be shared.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::mpsc;
+use std::{io, panic, thread};
+
+use crate::dest::{Dest, Output};
+use crate::error::{During, Error};
+use crate::original::{CHUNK, Original, next_data, read_fully};
+use crate::platform;
+use crate::progress::Meter;
+
+/// How much is copied between checks for cancellation, and handed on to a twin at a time.
+const SPAN: u64 = 8 << 20;
+const PAGE: usize = 4096;
+
+/// Fills empty files from `from`, to the length that it had when it was opened. Gives the bytes
+/// too, if they were few enough to be held.
+pub(crate) fn copy(
+    from: &Original,
+    to: &Dest<Output>,
+    meter: &Meter,
+) -> Result<Option<Vec<u8>>, Error> {
+    match from.status.size <= CHUNK && !from.sparse {
+        true => copy_small(from, to, meter).map(Some),
+        false => copy_large(from, to, meter).map(|()| None),
+    }
+}
+
+fn copy_small(from: &Original, to: &Dest<Output>, meter: &Meter) -> Result<Vec<u8>, Error> {
+    let mut content = vec![0; from.status.size as usize];
+    read_fully(&from.file, &mut content, 0).during("read", &from.path)?;
+    for Output { file, path } in to.iter() {
+        file.write_all_at(&content, 0).during("write", path)?;
+    }
+    meter.advance(from.status.size)?;
+    Ok(content)
+}
+
+fn copy_large(from: &Original, to: &Dest<Output>, meter: &Meter) -> Result<(), Error> {
+    let Dest { first, twin } = to;
+    let size = from.status.size;
+    for output in to.iter() {
+        if !from.sparse && size > SPAN {
+            platform::reserve(&output.file, size);
+        }
+        output.file.set_len(size).during("write", &output.path)?;
+    }
+    let source = Source::new(&from.file, &from.path, from.sparse);
+    let Some(twin) = twin else { return source.copy_spans(first, size, meter, |_| true) };
+    // The twin follows the first copy, which unlike the original holds still.
+    let leader = Source::new(&first.file, &first.path, from.sparse);
+    if size <= SPAN {
+        source.copy_spans(first, size, meter, |_| true)?;
+        return leader.copy(twin, 0..size);
+    }
+    thread::scope(|scope| {
+        let (done, spans) = mpsc::sync_channel(1);
+        let follow = || spans.into_iter().try_for_each(|span| leader.copy(twin, span));
+        let follower = thread::Builder::new().spawn_scoped(scope, follow);
+        let follower = follower.during("write", &twin.path)?;
+        let led = source.copy_spans(first, size, meter, move |span| done.send(span).is_ok());
+        led.and(follower.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+    })
+}
+
+struct Source<'a> {
+    file: &'a File,
+    path: &'a Path,
+    sparse: bool,
+    skip_holes: bool,
+}
+
+impl<'a> Source<'a> {
+    fn new(file: &'a File, path: &'a Path, sparse: bool) -> Self {
+        Self { file, path, sparse, skip_holes: sparse && platform::reports_true_holes(file) }
+    }
+
+    fn next_data(&self, offset: u64) -> u64 {
+        if self.skip_holes { next_data(self.file, offset) } else { offset }
+    }
+
+    /// Hands each span that has been copied to `pass_on`, and stops if that says no.
+    fn copy_spans(
+        &self,
+        to: &Output,
+        size: u64,
+        meter: &Meter,
+        pass_on: impl Fn(Range<u64>) -> bool,
+    ) -> Result<(), Error> {
+        let mut offset = 0;
+        while offset < size {
+            let start = self.next_data(offset).min(size);
+            let end = size.min(start + SPAN);
+            self.copy(to, start..end)?;
+            meter.advance(end - offset)?;
+            offset = if pass_on(start..end) { end } else { size };
+        }
+        Ok(())
+    }
+
+    fn copy(&self, to: &Output, span: Range<u64>) -> Result<(), Error> {
+        let Range { start: mut offset, end } = span;
+        // The kernel's copy fills holes. If it fails, the loop below finds out which file is at fault.
+        while !self.sparse
+            && offset < end
+            && let Some(count) = platform::copy_range(self.file, &to.file, offset, end - offset)
+        {
+            offset += count;
+        }
+        let zeros = vec![0; CHUNK.min(end - offset) as usize];
+        let mut buffer = zeros.clone();
+        while offset < end {
+            let start = self.next_data(offset).min(end);
+            let chunk = &mut buffer[..CHUNK.min(end - start) as usize];
+            if !read_fully(self.file, chunk, start).during("read", self.path)? {
+                break;
+            }
+            write_changes(&to.file, start, &zeros, chunk).during("write", &to.path)?;
+            offset = start + chunk.len() as u64;
+        }
+        Ok(())
+    }
+}
+
+/// Writes only the pages of `new` that differ from `old`, so holes and shared blocks survive.
+pub(crate) fn write_changes(file: &File, offset: u64, old: &[u8], new: &[u8]) -> io::Result<u64> {
+    let differs = |start: &usize| {
+        let page = *start..new.len().min(start + PAGE);
+        old[page.clone()] != new[page]
+    };
+    let mut pages = (0..new.len()).step_by(PAGE);
+    let mut written = 0;
+    while let Some(start) = pages.find(differs) {
+        let end = pages.find(|page| !differs(page)).unwrap_or(new.len());
+        file.write_all_at(&new[start..end], offset + start as u64)?;
+        written += (end - start) as u64;
+    }
+    Ok(written)
+}

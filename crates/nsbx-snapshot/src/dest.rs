@@ -1,0 +1,47 @@
+//! Where a copy goes: to one place, or to two that are kept alike.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+/// A copy, and the twin that gets every change that it gets, from the same bytes.
+#[derive(Debug)]
+pub(crate) struct Dest<T = PathBuf> {
+    pub(crate) first: T,
+    pub(crate) twin: Option<T>,
+}
+
+/// A file of a copy, open for reading and writing.
+pub(crate) struct Output {
+    pub(crate) file: File,
+    pub(crate) path: PathBuf,
+}
+
+impl<T> Dest<T> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        std::iter::once(&self.first).chain(&self.twin)
+    }
+
+    pub(crate) fn try_map<U, E>(&self, map: impl Fn(&T) -> Result<U, E>) -> Result<Dest<U>, E> {
+        Ok(Dest { first: map(&self.first)?, twin: self.twin.as_ref().map(map).transpose()? })
+    }
+}
+
+impl Dest {
+    pub(crate) fn single(path: impl Into<PathBuf>) -> Self {
+        Self { first: path.into(), twin: None }
+    }
+
+    pub(crate) fn join(&self, relative: &Path) -> Self {
+        let twin = self.twin.as_ref().map(|twin| twin.join(relative));
+        Self { first: self.first.join(relative), twin }
+    }
+
+    /// Does the same to `relative` in the copy and in its twin.
+    pub(crate) fn at<E>(
+        &self,
+        relative: &Path,
+        change: impl Fn(&Path) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.iter().try_for_each(|folder| change(&folder.join(relative)))
+    }
+}

@@ -1,0 +1,57 @@
+//! Giving a fresh reflink the cached pages that its original has.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use camino::Utf8Path;
+use walkdir::WalkDir;
+
+use crate::original::Original;
+use crate::platform;
+
+/// How much is judged, and read, at a time. A smaller file is read from the disk soon enough.
+const SPAN: u64 = 4 << 20;
+
+/// The parts of a folder's large files that are in memory, which are those that its daemon reads.
+///
+/// A reflink shares blocks with its original but not the page cache. All of this is only a hint, so
+/// nothing in it can fail. It is empty where the system does not say what is cached.
+#[derive(Debug, Default)]
+#[doc(hidden)]
+pub struct Warmth {
+    /// Each file's relative path, and where its cached spans start.
+    files: Vec<(PathBuf, Vec<u64>)>,
+}
+
+impl Warmth {
+    /// Looks at `dir` without reading any content.
+    pub fn of(dir: &Utf8Path) -> Self {
+        let entries = WalkDir::new(dir).into_iter().flatten();
+        let files = entries.filter(|entry| entry.file_type().is_file()).filter_map(|entry| {
+            let spans = entry.metadata().ok().map(|found| found.len() / SPAN).filter(|n| *n > 0)?;
+            let file = open(entry.path())?;
+            let is_cached = |start: &u64| platform::cached_bytes(&file, *start, SPAN) > SPAN / 2;
+            let starts = (0..spans).map(|span| span * SPAN).filter(is_cached).collect();
+            Some((entry.path().strip_prefix(dir).ok()?.to_owned(), starts))
+        });
+        Self { files: files.collect() }
+    }
+
+    /// Reads the same parts of the files in `copy`, for as long as it is `wanted`.
+    pub fn pass_to(&self, copy: &Utf8Path, wanted: impl Fn() -> bool) {
+        // Unlike `io::sink`, a device lets the kernel drop the bytes without copying them.
+        let Ok(mut nowhere) = File::options().write(true).open("/dev/null") else { return };
+        for (relative, starts) in &self.files {
+            let Some(mut file) = open(&copy.as_std_path().join(relative)) else { continue };
+            let _ = starts.iter().take_while(|_| wanted()).try_for_each(|start| {
+                file.seek(SeekFrom::Start(*start))?;
+                io::copy(&mut file.by_ref().take(SPAN), &mut nowhere).map(drop)
+            });
+        }
+    }
+}
+
+fn open(path: &Path) -> Option<File> {
+    Some(Original::open(path).ok()??.file)
+}

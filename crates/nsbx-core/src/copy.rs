@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_snapshot::{Hasher, Inventory, Progress};
+use nsbx_snapshot::{Hasher, Inventory, Progress, capture, capture_twice};
 
 use crate::launcher::Launcher;
 use crate::redirect::Address;
@@ -59,16 +59,30 @@ impl Store {
 impl Launcher {
     /// Copies `store` to `dest`, which must not exist.
     pub(crate) fn copy(&self, store: &Store, dest: &Utf8Path) -> Result<Copied> {
+        self.copy_with_twin(store, dest, None)
+    }
+
+    /// As [`Self::copy`], and makes `twin` the same as `dest`.
+    pub(crate) fn copy_with_twin(
+        &self,
+        store: &Store,
+        dest: &Utf8Path,
+        twin: Option<&Utf8Path>,
+    ) -> Result<Copied> {
         let reporter = self.nsbx.reporter();
         let before = store.counts();
         let (method, outside, hasher) = match &store.client {
             Ok(client) if before.is_ok() && !self.profile.spec().store.backup.is_empty() => {
                 self.run_backup(store, client, dest)?;
+                twin.map(|twin| nsbx_snapshot::clone_tree(dest, twin, reporter)).transpose()?;
                 (CloneMethod::Backup, Vec::new(), None)
             }
             _ => {
                 let rules = self.profile.copy_rules()?;
-                let capture = nsbx_snapshot::capture(&store.dir, dest, &rules, reporter)?;
+                let capture = match twin {
+                    Some(twin) => capture_twice(&store.dir, dest, twin, &rules, reporter)?,
+                    None => capture(&store.dir, dest, &rules, reporter)?,
+                };
                 for path in capture.left_out() {
                     reporter.note(&format!("left out {}: it holds no data", path.display()));
                 }

@@ -66,6 +66,7 @@ mod spelling;
 mod template;
 mod token;
 mod wait;
+mod warmup;
 
 pub use camino;
 pub use jiff;

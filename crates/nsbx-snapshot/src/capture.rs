@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use camino::Utf8Path;
 
 use crate::copier::Method;
 use crate::cut::{self, Culprit};
+use crate::dest::Dest;
 use crate::error::Error;
 use crate::hasher::Hasher;
 use crate::mirror::Mirror;
@@ -68,10 +69,25 @@ pub fn capture(
     progress: &dyn Progress,
 ) -> Result<Capture, Error> {
     fill_new_folder(source, dest, |source, dest| {
-        let mut capture =
-            Capture { mirror: Mirror::new(source.into(), dest.into(), rules.clone()) };
-        capture.refresh(progress)?;
-        Ok(capture)
+        Capture::take(source, Dest::single(dest), rules, progress)
+    })
+}
+
+/// As [`capture`] and then [`clone_tree`](crate::clone_tree) from `dest` to `twin`, but both are
+/// written at once. The result speaks of `dest` alone, so `twin` is free to change.
+#[doc(hidden)]
+pub fn capture_twice(
+    source: &Utf8Path,
+    dest: &Utf8Path,
+    twin: &Utf8Path,
+    rules: &Rules,
+    progress: &dyn Progress,
+) -> Result<Capture, Error> {
+    fill_new_folder(source, dest, |_, first| {
+        fill_new_folder(source, twin, |source, twin| {
+            let dest = Dest { first: first.into(), twin: Some(twin.into()) };
+            Capture::take(source, dest, rules, progress)
+        })
     })
 }
 
@@ -92,6 +108,18 @@ pub struct Refreshed {
 }
 
 impl Capture {
+    fn take(
+        source: &Path,
+        dest: Dest,
+        rules: &Rules,
+        progress: &dyn Progress,
+    ) -> Result<Self, Error> {
+        let mut capture = Self { mirror: Mirror::new(source.into(), dest, rules.clone()) };
+        capture.refresh(progress)?;
+        capture.mirror.dest.twin = None;
+        Ok(capture)
+    }
+
     /// How the files were copied.
     pub fn method(&self) -> Method {
         self.mirror.copier.method()

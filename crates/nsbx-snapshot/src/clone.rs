@@ -8,8 +8,10 @@ use camino::Utf8Path;
 use rustix::fs::FileType;
 use walkdir::WalkDir;
 
-use crate::copier::{Copier, Method, Original};
+use crate::copier::{Copier, Method};
+use crate::dest::Dest;
 use crate::error::{During, Error};
+use crate::original::Original;
 use crate::progress::{Meter, Progress};
 use crate::status::Status;
 use crate::tree::{create_folder, fill_new_folder, walk};
@@ -43,7 +45,8 @@ fn fill(source: &Path, dest: &Path, meter: &Meter) -> Result<Method, Error> {
     let copier = Copier::default();
     parallel::for_each(files, |(file, _)| {
         meter.check()?;
-        copier.copy(&Original::require(&source.join(file))?, &dest.join(file), meter)
+        let original = Original::require(&source.join(file))?;
+        copier.copy(&original, &Dest::single(dest.join(file)), meter).map(drop)
     })?;
 
     for (folder, status) in of_kind(FileType::Directory).rev() {
@@ -58,15 +61,15 @@ fn fill(source: &Path, dest: &Path, meter: &Meter) -> Result<Method, Error> {
 /// Attributes are kept as by [`clone_tree`]. A failure leaves no partial file.
 #[doc(hidden)]
 pub fn clone_file(source: &Utf8Path, dest: &Utf8Path) -> Result<Method, Error> {
-    let original = Original::require(&fs::canonicalize(source).during("open", source)?)?;
     let copier = Copier::default();
-    copier.copy(&original, dest.as_std_path(), &Meter::new(&()))?;
+    copier.copy_quietly(&fs::canonicalize(source).during("open", source)?, dest.as_std_path())?;
     Ok(copier.method())
 }
 
 /// Whether a file, or the files in a folder, can be reflinked into `scratch_dir`.
 ///
 /// It tries with the smallest file that is not empty, and says no if there is none.
+#[doc(hidden)]
 pub fn can_reflink(file_or_dir_to_read: &Utf8Path, scratch_dir: &Utf8Path) -> bool {
     let attempt = || {
         let source = fs::canonicalize(file_or_dir_to_read).ok()?;

@@ -1,26 +1,20 @@
 //! Copying one file to a new path, by reflink where the filesystem can.
 
-use std::fs::{self, File, Metadata, OpenOptions};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::fs::{self, File, OpenOptions};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::{fmt, io};
 
-use rustix::fs::{OFlags, SeekFrom};
-use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{During, Error, unless_gone};
-use crate::platform;
+use crate::dest::{Dest, Output};
+use crate::error::{During, Error};
+use crate::original::Original;
 use crate::progress::Meter;
-use crate::status::{BYTES_PER_BLOCK, Status};
+use crate::{bytes, platform};
 
-/// How much is read at a time: small enough to stay in the processor's cache.
-pub(crate) const CHUNK: u64 = 128 << 10;
-/// How much the kernel copies between checks for cancellation.
-const KERNEL_CHUNK: u64 = 8 << 20;
-const PAGE: usize = 4096;
 pub(crate) const PRIVATE_FILE: u32 = 0o600;
 
 /// How a copy was made.
@@ -43,92 +37,8 @@ impl fmt::Display for Method {
     }
 }
 
-/// A regular file, open for reading only.
-pub(crate) struct Original {
-    pub(crate) file: File,
-    pub(crate) path: PathBuf,
-    /// As it was when opened.
-    pub(crate) status: Status,
-    sparse: bool,
-}
-
-impl Original {
-    /// Gives `None` if the path is gone or is no longer a regular file.
-    pub(crate) fn open(path: &Path) -> Result<Option<Self>, Error> {
-        // A pipe that has taken the file's place must not block us.
-        let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
-        let file = match unless_gone(OpenOptions::new().read(true).custom_flags(flags).open(path)) {
-            Err(e) if matches!(Errno::from_io_error(&e), Some(Errno::LOOP | Errno::NXIO)) => None,
-            other => other.during("open", path)?,
-        };
-        let Some(file) = file else { return Ok(None) };
-        let metadata = file.metadata().during("inspect", path)?;
-        let sparse = metadata.is_file() && is_sparse(&file, &metadata);
-        let status = Status::from(&metadata);
-        Ok(metadata.is_file().then(|| Self { file, path: path.into(), status, sparse }))
-    }
-
-    pub(crate) fn require(path: &Path) -> Result<Self, Error> {
-        let missing = || io::Error::new(io::ErrorKind::NotFound, "no regular file is there");
-        Self::open(path)?.ok_or_else(missing).during("copy", path)
-    }
-
-    /// Returns once any buffered write that has begun is complete.
-    ///
-    /// Such a write holds the inode's lock, which ext4, btrfs and tmpfs also take for `SEEK_DATA`,
-    /// and XFS for a read. The results are of no interest.
-    pub(crate) fn await_writes(&self) {
-        let _ = rustix::fs::seek(&self.file, SeekFrom::Data(i64::MAX as u64));
-        let _ = self.file.read_at(&mut [0], 0);
-    }
-
-    /// Whether the file has holes that [`next_data`] can skip.
-    pub(crate) fn has_known_holes(&self) -> bool {
-        self.sparse && platform::reports_true_holes(&self.file)
-    }
-}
-
-fn is_sparse(file: &File, metadata: &Metadata) -> bool {
-    // Blocks reserved past the end can make up for a hole in the count.
-    let has_hole = || rustix::fs::seek(file, SeekFrom::Hole(0)).is_ok_and(|at| at < metadata.len());
-    metadata.blocks() * BYTES_PER_BLOCK < metadata.len() || (metadata.len() > CHUNK && has_hole())
-}
-
-/// Where the first data at or after `offset` is; `u64::MAX` if there is none.
-pub(crate) fn next_data(file: &File, offset: u64) -> u64 {
-    match rustix::fs::seek(file, SeekFrom::Data(offset)) {
-        Ok(found) => found,
-        Err(Errno::NXIO) => u64::MAX,
-        Err(_) => offset,
-    }
-}
-
-/// Fills `buffer` from `offset`, and says whether the file was long enough.
-pub(crate) fn read_fully(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<bool> {
-    match file.read_exact_at(buffer, offset) {
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
-        other => other.map(|()| true),
-    }
-}
-
-/// Writes only the pages of `new` that differ from `old`, so holes and shared blocks survive.
-pub(crate) fn write_changes(file: &File, offset: u64, old: &[u8], new: &[u8]) -> io::Result<u64> {
-    let differs = |start: &usize| {
-        let page = *start..new.len().min(start + PAGE);
-        old[page.clone()] != new[page]
-    };
-    let mut pages = (0..new.len()).step_by(PAGE);
-    let mut written = 0;
-    while let Some(start) = pages.find(differs) {
-        let end = pages.find(|page| !differs(page)).unwrap_or(new.len());
-        file.write_all_at(&new[start..end], offset + start as u64)?;
-        written += (end - start) as u64;
-    }
-    Ok(written)
-}
-
-pub(crate) fn create_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create_new(true).mode(PRIVATE_FILE).open(path)
+pub(crate) fn create_new(path: &Path, mode: u32) -> io::Result<File> {
+    OpenOptions::new().read(true).write(true).create_new(true).mode(mode).open(path)
 }
 
 /// Copies files, remembering what worked.
@@ -150,18 +60,44 @@ impl Copier {
     }
 
     /// Makes `dest`, which must not exist, with the original's content and attributes, or nothing.
-    pub(crate) fn copy(&self, from: &Original, dest: &Path, meter: &Meter) -> Result<(), Error> {
-        let (filled, file) = match self.reflink(from, dest) {
-            Some(file) => (meter.advance(from.status.size), file),
-            None => {
-                let file = create_private(dest).during("create", dest)?;
-                (copy_bytes(from, &file, dest, meter), file)
-            }
+    ///
+    /// Gives the content too, if it passed through memory whole.
+    pub(crate) fn copy(
+        &self,
+        from: &Original,
+        dest: &Dest,
+        meter: &Meter,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        let create = |path: &Path| {
+            let file = create_new(path, from.status.draft_mode()).during("create", path)?;
+            Ok::<_, Error>(Output { file, path: path.into() })
         };
-        filled.and_then(|()| from.status.apply(&file, dest)).inspect_err(|_| {
-            // The first error is the one to report.
-            let _ = fs::remove_file(dest);
+        let (first, is_reflink) = match self.reflink(from, &dest.first) {
+            Some(file) => (Output { file, path: dest.first.clone() }, true),
+            None => (create(&dest.first)?, false),
+        };
+        let twin = dest.twin.as_deref();
+        let fill = || {
+            if is_reflink {
+                meter.advance(from.status.size)?;
+                from.status.apply(&first.file, &first.path)?;
+                twin.map(|twin| self.copy_quietly(&first.path, twin)).transpose()?;
+                return Ok(None);
+            }
+            let outputs = Dest { first, twin: twin.map(create).transpose()? };
+            let content = bytes::copy(from, &outputs, meter)?;
+            outputs.iter().try_for_each(|copy| from.status.apply(&copy.file, &copy.path))?;
+            Ok(content)
+        };
+        fill().inspect_err(|_| {
+            // The first error is the one to report. A twin is never kept after one.
+            let _ = fs::remove_file(&dest.first);
         })
+    }
+
+    /// As [`Self::copy`], for a file at rest and with no progress.
+    pub(crate) fn copy_quietly(&self, source: &Path, dest: &Path) -> Result<(), Error> {
+        self.copy(&Original::require(source)?, &Dest::single(dest), &Meter::new(&())).map(drop)
     }
 
     fn reflink(&self, from: &Original, dest: &Path) -> Option<File> {
@@ -176,39 +112,4 @@ impl Copier {
         }
         file
     }
-}
-
-fn copy_bytes(from: &Original, file: &File, dest: &Path, meter: &Meter) -> Result<(), Error> {
-    let size = from.status.size;
-    let mut offset = 0;
-    if !from.sparse && size > KERNEL_CHUNK {
-        platform::reserve(file, size);
-    }
-    // The kernel's copy fills holes. If it fails, the loop below finds out which file is at fault.
-    while !from.sparse
-        && offset < size
-        && let Some(count) =
-            platform::copy_range(&from.file, file, offset, KERNEL_CHUNK.min(size - offset))
-    {
-        offset += count;
-        meter.advance(count)?;
-    }
-    if offset == size {
-        return Ok(());
-    }
-    let skip_holes = from.has_known_holes();
-    let zeros = vec![0; CHUNK.min(size) as usize];
-    let mut buffer = zeros.clone();
-    while offset < size {
-        let start = if skip_holes { next_data(&from.file, offset).min(size) } else { offset };
-        let chunk = &mut buffer[..CHUNK.min(size - start) as usize];
-        if !read_fully(&from.file, chunk, start).during("read", &from.path)? {
-            break;
-        }
-        write_changes(file, start, &zeros, chunk).during("write", dest)?;
-        let end = start + chunk.len() as u64;
-        meter.advance(end - offset)?;
-        offset = end;
-    }
-    file.set_len(size).during("write", dest)
 }

@@ -7,9 +7,10 @@ use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::copier::Original;
+use crate::dest::Dest;
 use crate::error::Error;
 use crate::mirror::{Mirror, State, Tracked};
+use crate::original::Original;
 use crate::pair::Pair;
 use crate::parallel;
 use crate::patterns::Patterns;
@@ -106,7 +107,7 @@ fn check_status(found: &Found) -> Result<(), Stop> {
 }
 
 /// Reads the doubted files against their copies once more, mending them for the next attempt.
-fn check_contents(files: &mut [&mut Tracked], dest: &Path, meter: &Meter) -> Result<(), Stop> {
+fn check_contents(files: &mut [&mut Tracked], dest: &Dest, meter: &Meter) -> Result<(), Stop> {
     let doubted: Vec<_> = files.iter_mut().filter(|file| file.state == State::Doubted).collect();
     meter.plan(doubted.iter().map(|file| file.found.status.size).sum());
     parallel::for_each(doubted, |file| Compared::open(file, dest)?.check_content(meter))
@@ -127,7 +128,7 @@ struct Compared<'a> {
 }
 
 impl<'a> Compared<'a> {
-    fn open(file: &'a mut Tracked, dest: &Path) -> Result<Self, Stop> {
+    fn open(file: &'a mut Tracked, dest: &Dest) -> Result<Self, Stop> {
         let Tracked { found, is_log, repairs, .. } = file;
         let original = Original::open(&found.real)?
             .filter(|original| original.status.same_file(&found.status))

@@ -56,14 +56,15 @@ pub struct Change {
 impl Inventory {
     /// Hashes the files of a folder that nobody is writing, several at a time.
     pub fn of(dir: &Utf8Path, progress: &dyn Progress) -> Result<Self, Error> {
-        Self::read_by(dir.as_std_path(), progress, hash_file)
+        let dir = dir.as_std_path();
+        Self::read_by(dir, progress, |relative, _, meter| hash_file(&dir.join(relative), meter))
     }
 
-    /// `hash` gives the digest and length of a regular file.
+    /// `hash` takes a regular file's relative path and listed size, and gives its digest and length.
     pub(crate) fn read_by(
         dir: &Path,
         progress: &dyn Progress,
-        hash: impl Fn(&Path, &Meter) -> Result<(Digest, u64), Error> + Sync,
+        hash: impl Fn(&Path, u64, &Meter) -> Result<(Digest, u64), Error> + Sync,
     ) -> Result<Self, Error> {
         let meter = Meter::new(progress);
         let mut entries = walk(dir, &meter)?;
@@ -73,10 +74,9 @@ impl Inventory {
         meter.plan(files.map(|(_, status)| status.size).sum());
         let digests = Mutex::new(BTreeMap::new());
         parallel::for_each(entries, |(relative, status)| {
-            let path = dir.join(&relative);
             let (sha256, size) = match status.kind() {
-                FileType::Symlink => (link_digest(&path)?, 0),
-                _ => hash(&path, &meter)?,
+                FileType::Symlink => (link_digest(&dir.join(&relative))?, 0),
+                _ => hash(&relative, status.size, &meter)?,
             };
             let digest = FileDigest { sha256, size };
             digests

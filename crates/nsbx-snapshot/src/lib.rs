@@ -21,10 +21,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod bytes;
 mod capture;
 mod clone;
 mod copier;
 mod cut;
+mod dest;
 mod digest;
 mod disk;
 mod error;
@@ -32,6 +34,7 @@ mod hasher;
 mod inventory;
 mod links;
 mod mirror;
+mod original;
 mod pair;
 mod parallel;
 mod patterns;
@@ -42,8 +45,9 @@ mod scan;
 mod status;
 mod tree;
 mod trust;
+mod warmth;
 
-pub use capture::{Capture, Refreshed, capture};
+pub use capture::{Capture, Refreshed, capture, capture_twice};
 pub use clone::{can_reflink, clone_file, clone_tree};
 pub use copier::Method;
 pub use digest::Digest;
@@ -55,3 +59,4 @@ pub use patterns::Patterns;
 pub use progress::Progress;
 pub use rules::Rules;
 pub use tree::{exchange, remove_tree, sync_tree};
+pub use warmth::Warmth;

@@ -7,8 +7,11 @@ use std::mem;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::copier::{Copier, Method, Original};
+use crate::copier::{Copier, Method};
+use crate::dest::Dest;
+use crate::digest::Digest;
 use crate::error::{During, Error, unless_gone};
+use crate::original::Original;
 use crate::pair::{Pair, Repairs};
 use crate::parallel;
 use crate::progress::Meter;
@@ -48,7 +51,7 @@ pub(crate) enum State {
 #[derive(Debug)]
 pub(crate) struct Mirror {
     source: PathBuf,
-    pub(crate) dest: PathBuf,
+    pub(crate) dest: Dest,
     pub(crate) rules: Rules,
     pub(crate) layout: Layout,
     pub(crate) files: Vec<Tracked>,
@@ -61,8 +64,8 @@ pub(crate) struct Mirror {
 }
 
 impl Mirror {
-    /// Both paths are resolved, and `dest` is an empty folder.
-    pub(crate) fn new(source: PathBuf, dest: PathBuf, rules: Rules) -> Self {
+    /// All paths are resolved, and `dest` is empty.
+    pub(crate) fn new(source: PathBuf, dest: Dest, rules: Rules) -> Self {
         let (layout, files, copier) = Default::default();
         let (made_folders, made_links, other_changes) = Default::default();
         Self { source, dest, rules, layout, files, copier, made_folders, made_links, other_changes }
@@ -87,8 +90,7 @@ impl Mirror {
     /// Makes every folder of the copy writable, undoing [`Self::seal`].
     pub(crate) fn unseal(&self) -> Result<(), Error> {
         self.made_folders.iter().try_for_each(|folder| {
-            let path = self.dest.join(folder);
-            open_up(&path).during("set the mode of", path).map(drop)
+            self.dest.at(folder, |path| open_up(path).during("set the mode of", path).map(drop))
         })
     }
 
@@ -98,7 +100,7 @@ impl Mirror {
             let Found { relative, status, .. } = &folder.found;
             let is_top = relative.as_os_str().is_empty();
             let status = if is_top { status.made_private() } else { *status };
-            status.apply_to_folder(&self.dest.join(relative))?;
+            self.dest.at(relative, |path| status.apply_to_folder(path))?;
         }
         Ok(())
     }
@@ -122,7 +124,7 @@ impl Mirror {
             self.files.iter().map(|file| places.get(&*file.found.relative).copied()).collect();
         for (file, _) in self.files.iter_mut().zip(&places).filter(|(_, place)| place.is_none()) {
             file.state = State::Missing;
-            remove_file(&self.dest.join(&file.found.relative))?;
+            self.dest.at(&file.found.relative, remove_file)?;
             self.other_changes.insert(file.found.relative.clone());
         }
         let fresh = found.into_iter().map(|found| Tracked::new(found, &self.rules)).collect();
@@ -146,25 +148,24 @@ impl Mirror {
 
         for (link, text) in self.made_links.clone() {
             if links.get(&link).is_none_or(|(wanted, _)| **wanted != text) {
-                remove_file(&self.dest.join(&link))?;
+                self.dest.at(&link, remove_file)?;
                 self.made_links.remove(&link);
                 self.other_changes.insert(link);
             }
         }
         for folder in self.made_folders.clone().iter().rev().filter(|f| !folders.contains(f)) {
-            let path = self.dest.join(folder);
-            fs::remove_dir(&path).during("remove", path)?;
+            self.dest.at(folder, |path| fs::remove_dir(path).during("remove", path))?;
             self.made_folders.remove(folder);
         }
         for folder in folders {
             if !self.made_folders.contains(folder) {
-                create_folder(&self.dest.join(folder))?;
+                self.dest.at(folder, create_folder)?;
                 self.made_folders.insert(folder.clone());
             }
         }
         for (link, (text, status)) in links {
             if !self.made_links.contains_key(link) {
-                status.make_link(text, &self.dest.join(link))?;
+                self.dest.at(link, |path| status.make_link(text, path))?;
                 self.made_links.insert(link.clone(), text.clone());
                 self.other_changes.insert(link.clone());
             }
@@ -216,7 +217,7 @@ impl Tracked {
     fn update(
         &mut self,
         vouched: bool,
-        dest: &Path,
+        dest: &Dest,
         copier: &Copier,
         meter: &Meter,
     ) -> Result<(), Error> {
@@ -244,7 +245,7 @@ impl Tracked {
     fn read_again(
         &mut self,
         original: Original,
-        dest: &Path,
+        dest: &Dest,
         copier: &Copier,
         meter: &Meter,
     ) -> Result<(), Error> {
@@ -253,11 +254,15 @@ impl Tracked {
         let reflink_again = status.size >= LARGE_FILE && copier.method() == Method::Reflink;
         if self.state == State::Missing || reflink_again {
             if reflink_again {
-                remove_file(dest)?;
+                dest.iter().try_for_each(|path| remove_file(path))?;
             }
-            (self.state, self.repairs.any) = (State::Missing, true);
+            self.state = State::Missing;
+            self.repairs.note_change();
             self.repairs.bytes += status.size;
-            return copier.copy(&original, dest, meter);
+            // Hashing a small file now costs a fraction of opening it again.
+            let content = copier.copy(&original, dest, meter)?;
+            self.repairs.digest = content.as_deref().map(Digest::of_bytes);
+            return Ok(());
         }
         self.state = State::Stale;
         let mut pair = Pair::open(original, dest, &mut self.repairs)?;

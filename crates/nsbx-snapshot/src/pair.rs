@@ -3,11 +3,15 @@
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{io, mem};
 
-use crate::copier::{CHUNK, Original, PRIVATE_FILE, next_data, read_fully, write_changes};
+use crate::bytes::write_changes;
+use crate::copier::PRIVATE_FILE;
+use crate::dest::{Dest, Output};
+use crate::digest::Digest;
 use crate::error::{During, Error};
+use crate::original::{CHUNK, Original, next_data, read_fully};
 use crate::progress::Meter;
 use crate::status::Status;
 
@@ -39,14 +43,22 @@ pub(crate) struct Repairs {
     pub(crate) hot: HotChunks,
     pub(crate) bytes: u64,
     pub(crate) any: bool,
+    /// The copy's digest, if it was taken as the copy was made and nothing has been mended since.
+    pub(crate) digest: Option<Digest>,
+}
+
+impl Repairs {
+    /// Comes before the change, which may fail half way.
+    pub(crate) fn note_change(&mut self) {
+        (self.any, self.digest) = (true, None);
+    }
 }
 
 pub(crate) struct Pair<'a> {
     pub(crate) original: Original,
     /// The length of the copy.
     pub(crate) len: u64,
-    copy: File,
-    dest: PathBuf,
+    copy: Dest<Output>,
     skip_holes: bool,
     repairs: &'a mut Repairs,
     /// Chunks already found right after the cut, which are free to change.
@@ -58,30 +70,25 @@ pub(crate) struct Pair<'a> {
 impl<'a> Pair<'a> {
     pub(crate) fn open(
         original: Original,
-        dest: &Path,
+        dest: &Dest,
         repairs: &'a mut Repairs,
     ) -> Result<Self, Error> {
-        let copy = open_even_if_read_only(dest).during("open", dest)?;
-        let len = copy.metadata().during("inspect", dest)?.len();
+        let copy = dest.try_map(|path| {
+            let file = open_even_if_read_only(path).during("open", path)?;
+            Ok::<_, Error>(Output { file, path: path.clone() })
+        })?;
+        let len = copy.first.file.metadata().during("inspect", &dest.first)?.len();
         let skip_holes = original.has_known_holes();
         let (confirmed, new, old) = Default::default();
-        Ok(Self {
-            original,
-            len,
-            copy,
-            dest: dest.into(),
-            skip_holes,
-            repairs,
-            confirmed,
-            new,
-            old,
-        })
+        Ok(Self { original, len, copy, skip_holes, repairs, confirmed, new, old })
     }
 
     pub(crate) fn resize(&mut self, len: u64) -> Result<(), Error> {
         if len != self.len {
-            self.repairs.any = true;
-            self.copy.set_len(len).during("write", &self.dest)?;
+            self.repairs.note_change();
+            for Output { file, path } in self.copy.iter() {
+                file.set_len(len).during("write", path)?;
+            }
             self.len = len;
         }
         Ok(())
@@ -123,7 +130,7 @@ impl<'a> Pair<'a> {
 
     /// Gives the copy its attributes back.
     pub(crate) fn close(self, status: &Status) -> Result<(), Error> {
-        status.apply(&self.copy, &self.dest)
+        self.copy.iter().try_for_each(|copy| status.apply(&copy.file, &copy.path))
     }
 
     fn mend(&mut self, range: Range<u64>, meter: &Meter, note_hot: bool) -> Result<bool, Error> {
@@ -144,7 +151,7 @@ impl<'a> Pair<'a> {
 
     fn next_data(&self, offset: u64) -> u64 {
         if self.skip_holes {
-            next_data(&self.original.file, offset).min(next_data(&self.copy, offset))
+            next_data(&self.original.file, offset).min(next_data(&self.copy.first.file, offset))
         } else {
             offset
         }
@@ -161,11 +168,17 @@ impl<'a> Pair<'a> {
         if !read_fully(file, new, range.start).during("read", path)? {
             return Ok(None);
         }
-        self.copy.read_exact_at(old, range.start).during("read", &self.dest)?;
-        let written =
-            write_changes(&self.copy, range.start, old, new).during("write", &self.dest)?;
+        let first = &self.copy.first;
+        first.file.read_exact_at(old, range.start).during("read", &first.path)?;
+        if old == new {
+            return Ok(Some(0));
+        }
+        self.repairs.note_change();
+        let mend = |copy: &Output| {
+            write_changes(&copy.file, range.start, old, new).during("write", &copy.path)
+        };
+        let written = self.copy.try_map(mend)?.first;
         self.repairs.bytes += written;
-        self.repairs.any |= written > 0;
         Ok(Some(written))
     }
 }

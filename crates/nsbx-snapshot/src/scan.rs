@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use rustix::fs::FileType;
 
+use crate::dest::Dest;
 use crate::error::{During, Error, unless_gone};
 use crate::links::{self, Fate, Graft};
 use crate::patterns::Patterns;
@@ -86,7 +87,7 @@ pub(crate) struct Layout {
 /// Lists `source`. Both it and `dest` are resolved paths.
 pub(crate) fn scan(
     source: &Path,
-    dest: &Path,
+    dest: &Dest,
     exclude: &Patterns,
     meter: &Meter,
 ) -> Result<(Layout, Vec<Found>), Error> {
@@ -102,7 +103,7 @@ pub(crate) fn scan(
 }
 
 struct Scan<'a> {
-    dest: &'a Path,
+    dest: &'a Dest,
     exclude: &'a Patterns,
     meter: &'a Meter<'a>,
     grafts: Vec<Graft>,
@@ -158,8 +159,7 @@ impl Scan<'_> {
     fn can_copy(&self, target: &Path) -> Result<bool, Error> {
         let kind = Status::at(target)?.map(|status| status.kind());
         Ok(matches!(kind, Some(FileType::RegularFile | FileType::Directory))
-            && !self.dest.starts_with(target)
-            && !target.starts_with(self.dest)
+            && !self.dest.iter().any(|dest| dest.starts_with(target) || target.starts_with(dest))
             && !self.grafts.iter().any(|graft| graft.real.starts_with(target)))
     }
 

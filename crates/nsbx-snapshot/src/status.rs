@@ -17,6 +17,7 @@ pub(crate) const TICK: Duration = Duration::from_millis(20);
 pub(crate) const COARSE_TICK: Duration = Duration::from_millis(2020);
 
 const PERMISSION_BITS: u32 = 0o7777;
+const READ_AND_WRITE_BITS: u32 = 0o666;
 pub(crate) const PRIVATE_FOLDER: u32 = 0o700;
 pub(crate) const BYTES_PER_BLOCK: u64 = 512;
 
@@ -73,6 +74,11 @@ impl Status {
         Self { mode: self.mode & !PERMISSION_BITS | PRIVATE_FOLDER, ..self }
     }
 
+    /// The mode for a copy that is not yet whole, and so must not be run.
+    pub(crate) fn draft_mode(&self) -> u32 {
+        self.mode & READ_AND_WRITE_BITS
+    }
+
     /// How long before `now` the file last changed; zero if its clock is ahead.
     pub(crate) fn age(&self, now: SystemTime) -> Duration {
         let changed = Duration::new(self.ctime.0.max(0) as u64, self.ctime.1 as u32);
@@ -86,10 +92,17 @@ impl Status {
 
     /// Gives an open file or folder this mode and mtime and, for root, this owner.
     pub(crate) fn apply(&self, file: &File, path: &Path) -> Result<(), Error> {
+        // Looking costs a fraction of changing, and a new file is mostly right already.
+        let now = Self::from(&file.metadata().during("inspect", path)?);
+        let is_owned = (now.owner, now.group) == (self.owner, self.group);
         // The owner comes first because changing it clears the set-id bits.
-        keep_owner(|| fchown(file, Some(self.owner), Some(self.group)), path)?;
-        let permissions = Permissions::from_mode(self.mode & PERMISSION_BITS);
-        file.set_permissions(permissions).during("set the mode of", path)?;
+        if !is_owned {
+            keep_owner(|| fchown(file, Some(self.owner), Some(self.group)), path)?;
+        }
+        if !is_owned || now.mode != self.mode {
+            let permissions = Permissions::from_mode(self.mode & PERMISSION_BITS);
+            file.set_permissions(permissions).during("set the mode of", path)?;
+        }
         rustix::fs::futimens(file, &self.timestamps()).during("set the time of", path)
     }
 

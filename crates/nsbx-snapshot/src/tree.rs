@@ -46,6 +46,7 @@ pub fn remove_tree(dir: &Utf8Path) -> Result<(), Error> {
 }
 
 /// Makes a folder, all in it, and its name in its parent survive a power cut.
+#[doc(hidden)]
 pub fn sync_tree(dir: &Utf8Path) -> Result<(), Error> {
     let dir = fs::canonicalize(dir).during("sync", dir)?;
     let mut entries = walk(&dir, &Meter::new(&()))?;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use crate::copier::Original;
+use crate::original::Original;
 use crate::platform::{self, Writers};
 use crate::status::{Status, TICK};
 

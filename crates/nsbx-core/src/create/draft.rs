@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
+use nsbx_snapshot::Warmth;
 
 use crate::baseline::Baseline;
 use crate::copy::{Copied, Store};
@@ -15,9 +16,10 @@ use crate::lock::Lock;
 use crate::manifest::{Manifest, Secrets};
 use crate::readiness::Booted;
 use crate::record::Record;
-use crate::sandbox::{notices, origin};
+use crate::sandbox::notices;
 use crate::scratch::Scratch;
-use crate::{CreateOptions, Error, ErrorKind, Name, Result, files, port, token, wait};
+use crate::warmup::Warmup;
+use crate::{CloneMethod, CreateOptions, Error, ErrorKind, Name, Result, files, port, token, wait};
 
 /// A store that is being written may be caught mid-save, but hardly this often.
 const MOST_COPIES: u32 = 10;
@@ -94,21 +96,31 @@ impl<'a> Draft<'a> {
         let nsbx = self.launcher.nsbx.clone();
         let settle = Duration::from_secs(self.launcher.profile.spec().store.settle_secs.into());
         let deadline = Instant::now() + settle.min(nsbx.settings().boot_timeout);
+        let data = self.layout.slot().data();
         let mut copies = 1..MOST_COPIES;
         let mut last_stamp = None;
         loop {
             nsbx.reporter().step(&format!("copying {}", store.dir))?;
-            let mut copied = self.launcher.copy(store, saved)?;
+            self.clear_data()?;
+            let mut copied = self.launcher.copy_with_twin(store, saved, Some(&data))?;
             self.launcher.protect(std::mem::take(&mut copied.outside));
             nsbx.reporter().step("starting the daemon on the copy")?;
+            let warmup = Warmup::default();
+            let aside = || {
+                // The daemon is waiting for this, and nobody yet for `meanwhile`.
+                if copied.method == CloneMethod::Reflink {
+                    warmup.run(&Warmth::of(&store.dir), &data);
+                }
+                meanwhile(&copied)
+            };
             let boot_and_examine = || -> Result<_> {
-                let booted = self.boot_on(saved, &store.dir, binary)?;
+                let booted = warmup.during(|| self.boot(&store.dir, binary))?;
                 if !copied.is_whole(booted.counts.as_ref().ok()) {
                     return Err(short(store, &copied, &booted));
                 }
                 Ok((examine(&booted)?, booted))
             };
-            let failure = match wait::both(|| meanwhile(&copied), boot_and_examine) {
+            let failure = match wait::both(aside, boot_and_examine) {
                 (aside, Ok((examined, booted))) => {
                     return Ok(Populated { copied, booted, meanwhile: aside?, examined });
                 }
@@ -137,10 +149,22 @@ impl<'a> Draft<'a> {
         served_from: &Utf8PathBuf,
         binary: &Utf8Path,
     ) -> Result<Booted> {
+        self.clear_data()?;
+        let (data, reporter) = (self.layout.slot().data(), self.launcher.nsbx.reporter());
+        nsbx_snapshot::clone_tree(saved, &data, reporter)?;
+        self.boot(served_from, binary)
+    }
+
+    fn clear_data(&self) -> Result<()> {
         let slot = self.layout.slot();
         slot.end_processes(Duration::ZERO)?;
-        nsbx_snapshot::remove_tree(&slot.data())?;
-        self.launcher.stage_data(saved, Some(served_from), &slot.data(), &slot)?;
+        Ok(nsbx_snapshot::remove_tree(&slot.data())?)
+    }
+
+    /// Boots `binary` on the data, which is a fresh copy of the folder `served_from`.
+    fn boot(&mut self, served_from: &Utf8PathBuf, binary: &Utf8Path) -> Result<Booted> {
+        let slot = self.layout.slot();
+        self.launcher.point_config(&slot.data(), Some(served_from), &slot)?;
         let mut attempts = (1..PORT_ATTEMPTS).filter(|_| self.port_is_ours_to_choose).count();
         loop {
             match self.launcher.boot(&slot, binary, self.port, &self.key) {
@@ -167,8 +191,7 @@ impl<'a> Draft<'a> {
         let (aside, here) = wait::both(
             || {
                 baseline.write(&layout.baseline())?;
-                profile.store_as(&layout.profile())?;
-                origin::seal(layout)
+                profile.store_as(&layout.profile())
             },
             || {
                 Secrets { key: self.key.clone(), live: live.clone() }.write(&layout.secrets())?;

@@ -12,6 +12,7 @@ use crate::manifest::Manifest;
 use crate::readiness::Booted;
 use crate::runtime::{self, Placed};
 use crate::sandbox::notices;
+use crate::sandbox::origin::seal;
 use crate::{CreateOptions, Name, Provenance, Result, RuntimeKind, wait};
 
 pub(super) fn create(
@@ -19,7 +20,7 @@ pub(super) fn create(
     name: &Name,
     options: &CreateOptions,
     lock: &Lock,
-) -> Result<()> {
+) -> Result<Manifest> {
     let Launcher { nsbx, profile, live, .. } = &launcher;
     let reporter = nsbx.reporter();
     let mut draft = Draft::begin(launcher.clone(), name, options, lock)?;
@@ -55,14 +56,12 @@ pub(super) fn create(
         reporter.step("recording the baseline")?;
         Ok(Baseline::take(&stock.client, profile))
     };
+    let describe = |copy: &Copied| {
+        let (sealed, files) = wait::both(|| seal(&layout), || copy.inventory(&origin, reporter));
+        sealed.and(files)
+    };
     let (binaries, snapshot) = wait::both(prepare_binaries, || {
-        draft.populate(
-            &store,
-            &origin,
-            first,
-            |copy| copy.inventory(&origin, reporter),
-            take_baseline,
-        )
+        draft.populate(&store, &origin, first, describe, take_baseline)
     });
     let (stock_sha256, placed) = binaries?;
     let Populated { copied, mut booted, meanwhile: files, examined: baseline } = snapshot?;
@@ -91,7 +90,8 @@ pub(super) fn create(
         clone: copied.method,
         files,
     };
-    draft.finish(&manifest, &baseline, &booted)
+    draft.finish(&manifest, &baseline, &booted)?;
+    Ok(manifest)
 }
 
 fn warn_of_doubts(launcher: &Launcher, copied: &Copied, stock: &Booted, baseline: &Baseline) {

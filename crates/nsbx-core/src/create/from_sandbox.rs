@@ -10,7 +10,7 @@ use crate::launcher::Launcher;
 use crate::lock::Lock;
 use crate::manifest::Manifest;
 use crate::runtime::{self, Placed};
-use crate::sandbox::{checkpoints, notices};
+use crate::sandbox::{checkpoints, notices, origin};
 use crate::{CreateOptions, Name, Result, Sandbox, files, wait};
 
 pub(super) fn create(
@@ -19,7 +19,7 @@ pub(super) fn create(
     name: &Name,
     options: &CreateOptions,
     lock: &Lock,
-) -> Result<()> {
+) -> Result<Manifest> {
     let _parent_lock = parent.lock()?;
     let reporter = launcher.nsbx.reporter();
     let mut draft = Draft::begin(launcher.clone(), name, options, lock)?;
@@ -33,7 +33,7 @@ pub(super) fn create(
     let inherit = || -> Result<()> {
         runtime::install(&parent.layout().stock_binary(), &layout.stock_binary())?;
         nsbx_snapshot::clone_tree(&parent.origin()?, &layout.origin(), reporter)?;
-        Ok(())
+        origin::seal(&layout)
     };
     let (inherited, populated) =
         wait::both(inherit, || draft.populate(&store, &saved, &binary, |_| Ok(()), |_| Ok(())));
@@ -63,5 +63,6 @@ pub(super) fn create(
         fence: draft.launcher.fence.report().clone(),
         ..parent.manifest().clone()
     };
-    draft.finish(&manifest, &parent.baseline()?, &booted)
+    draft.finish(&manifest, &parent.baseline()?, &booted)?;
+    Ok(manifest)
 }

@@ -85,13 +85,13 @@ impl Nsbx {
         if self.exists(name)? {
             return Ok(None);
         }
-        match plan {
+        let manifest = match plan {
             Plan::Live(launcher) => from_live::create(launcher, name, &options, &lock)?,
             Plan::Sandbox(parent, launcher) => {
-                from_sandbox::create(*parent, launcher, name, &options, &lock)?;
+                from_sandbox::create(*parent, launcher, name, &options, &lock)?
             }
-        }
-        Sandbox::load(self, name.clone()).map(Some)
+        };
+        Sandbox::load_with(self, name.clone(), |_| Ok(manifest)).map(Some)
     }
 
     fn exists(&self, name: &Name) -> Result<bool> {

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 
 use super::{Process, Vitals};
+use crate::wait;
 
 const LISTENING: &str = "0A";
 
@@ -59,15 +60,19 @@ pub(super) fn memory(pid: u32) -> Option<(u64, u64)> {
 /// The addresses on which these processes accept TCP connections.
 pub fn listeners(processes: &[Process]) -> Vec<SocketAddr> {
     let inodes: HashSet<String> = processes.iter().flat_map(|p| socket_inodes(p.pid)).collect();
-    let rows = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(|table| {
-        let lines =
-            File::open(table).map(|file| BufReader::new(file).lines()).into_iter().flatten();
-        // Listeners come first, and the rest of the table can be long.
-        lines.skip(1).map_while(Result::ok).take_while(|row| column(row, 3) == Some(LISTENING))
-    });
+    // The kernel takes some milliseconds over each table, however little is in it.
+    let (v4, v6) = wait::both(|| listening("/proc/net/tcp"), || listening("/proc/net/tcp6"));
+    let rows = v4.into_iter().chain(v6);
     rows.filter(|row| column(row, 9).is_some_and(|inode| inodes.contains(inode)))
         .filter_map(|row| address(column(&row, 1)?))
         .collect()
+}
+
+fn listening(table: &str) -> Vec<String> {
+    let lines = File::open(table).map(|file| BufReader::new(file).lines()).into_iter().flatten();
+    // Listeners come first, and the rest of the table can be long.
+    let rows = lines.skip(1).map_while(Result::ok);
+    rows.take_while(|row| column(row, 3) == Some(LISTENING)).collect()
 }
 
 fn column(row: &str, index: usize) -> Option<&str> {

@@ -2,12 +2,14 @@
 
 use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
+use nsbx_snapshot::Warmth;
 use serde::{Deserialize, Serialize};
 
 use super::notices;
 use crate::launcher::Launcher;
 use crate::record::Record;
 use crate::scratch::Scratch;
+use crate::warmup::Warmup;
 use crate::{Counts, Error, ErrorKind, Fork, Name, Result, Sandbox, State, files, wait};
 
 /// The label under which `reset` finds the snapshot.
@@ -96,11 +98,18 @@ impl Sandbox {
         let (scratch, slot) = (Scratch::new(&self.nsbx)?, self.layout.slot());
         let staged = data_in(scratch.dir());
         launcher.stage_data(&saved, None, &staged, &slot)?;
-        self.halt()?;
+        let data = slot.data();
+        let (warmth, halted) = wait::both(|| Warmth::of(&data), || self.halt());
+        halted?;
         self.nsbx.reporter().step("swapping the data")?;
         self.swap_in(&staged, counts.clone())?;
         if !was_stopped {
-            let ((), booted) = wait::both(|| drop(scratch), || self.boot(&launcher));
+            let warmup = Warmup::default();
+            let aside = || {
+                drop(scratch);
+                warmup.run(&warmth, &data);
+            };
+            let ((), booted) = wait::both(aside, || warmup.during(|| self.boot(&launcher)));
             notices::wrong_data(
                 self.nsbx.reporter(),
                 &booted?,

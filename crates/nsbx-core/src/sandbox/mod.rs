@@ -11,7 +11,7 @@ mod temporary;
 
 use std::collections::BTreeMap;
 
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_snapshot::{Digest, Inventory, Patterns};
 
 pub use self::checkpoints::Checkpoint;
@@ -45,13 +45,22 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub(crate) fn load(nsbx: &Nsbx, name: Name) -> Result<Self> {
+        Self::load_with(nsbx, name, Manifest::read)
+    }
+
+    /// Whoever has just written the manifest need not parse it, which is slow for many files.
+    pub(crate) fn load_with(
+        nsbx: &Nsbx,
+        name: Name,
+        manifest: impl FnOnce(&Utf8Path) -> Result<Manifest>,
+    ) -> Result<Self> {
         let layout = nsbx.layout(&name);
         let with_way_out = |error: Error| match error.kind() {
             ErrorKind::NewerFormat => error,
             _ => error.with_hint(format!("restore that file, or run `nsbx destroy {name}`")),
         };
         Ok(Self {
-            manifest: Manifest::read(&layout.manifest()).map_err(with_way_out)?,
+            manifest: manifest(&layout.manifest()).map_err(with_way_out)?,
             secrets: Secrets::read(&layout.secrets()).map_err(with_way_out)?,
             profile: Profile::load(layout.profile(), nsbx.settings()).map_err(with_way_out)?,
             nsbx: nsbx.clone(),

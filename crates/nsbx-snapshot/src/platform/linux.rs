@@ -10,7 +10,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, OFlags, StatFs, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
-use crate::copier::create_private;
+use crate::copier::{PRIVATE_FILE, create_new};
 use crate::status::Status;
 
 const EXT4: u32 = 0xEF53;
@@ -25,12 +25,13 @@ const INIT: u32 = 1;
 const WRITABLE_BY_OTHERS: u32 = 0o022;
 /// The number of `cachestat`, from Linux 6.5.
 const SYS_CACHESTAT: libc::c_long = 451;
+const WHOLE_FILE: [u64; 2] = [0, 0];
 /// The filesystems on which a store to a clean page of a mapping updates the timestamps.
 const STAMPING: [u32; 3] = [EXT4, XFS, BTRFS];
 
 /// Makes `dest`, which must not exist, share the blocks of `source`.
 pub(crate) fn reflink(source: &File, dest: &Path) -> io::Result<File> {
-    let file = create_private(dest)?;
+    let file = create_new(dest, PRIVATE_FILE)?;
     if let Err(error) = rustix::fs::ioctl_ficlone(&file, source) {
         fs::remove_file(dest)?;
         return Err(error.into());
@@ -63,19 +64,30 @@ pub(crate) fn has_no_writable_page(file: &File) -> bool {
     let attributes = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
     attributes.is_ok_and(|found| !found.stx_attributes.contains(StatxAttributes::DAX))
         && is_one_of(rustix::fs::fstatfs(file), &STAMPING)
-        && dirty_pages(file) == Some(0)
+        && pages(file, WHOLE_FILE).is_some_and(|pages| pages.dirty == 0)
 }
 
+/// How much of the `len` bytes from `start` is in the page cache; 0 if the kernel will not say.
+pub(crate) fn cached_bytes(file: &File, start: u64, len: u64) -> u64 {
+    pages(file, [start, len]).map_or(0, |pages| pages.cached * rustix::param::page_size() as u64)
+}
+
+struct Pages {
+    cached: u64,
+    dirty: u64,
+}
+
+/// `range` is a start and a length.
 #[expect(unsafe_code, reason = "rustix has no wrapper for cachestat")]
-fn dirty_pages(file: &File) -> Option<u64> {
-    let (whole_file, mut counts) = ([0_u64; 2], [0_u64; 5]);
+fn pages(file: &File, range: [u64; 2]) -> Option<Pages> {
+    let mut counts = [0_u64; 5];
     // SAFETY: the arrays outlive the call and have the layouts of `struct cachestat_range`, which
     // is read, and `struct cachestat`, which is written.
     let result = unsafe {
-        libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), whole_file.as_ptr(), counts.as_mut_ptr(), 0)
+        libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0)
     };
-    let [_cached, dirty, ..] = counts;
-    (result == 0).then_some(dirty)
+    let [cached, dirty, ..] = counts;
+    (result == 0).then_some(Pages { cached, dirty })
 }
 
 fn is_one_of(filesystem: Result<StatFs, Errno>, kinds: &[u32]) -> bool {

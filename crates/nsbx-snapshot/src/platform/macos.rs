@@ -32,6 +32,11 @@ pub(crate) fn has_no_writable_page(_file: &File) -> bool {
     false
 }
 
+/// macOS tells what is cached only of a mapped file, and the gain there has not been measured.
+pub(crate) fn cached_bytes(_file: &File, _start: u64, _len: u64) -> u64 {
+    0
+}
+
 /// Who might change a file without changing its timestamps. On macOS nobody can be ruled out.
 pub(crate) enum Writers {}
 

@@ -10,20 +10,7 @@ use std::time::Duration;
 
 use nsbx_snapshot::{Error, Inventory, Patterns, Progress, Rules, capture, clone_file, clone_tree};
 
-use crate::scratch::{MIB, Scratch, patterns, rules};
-
-/// Runs a closure, with a rising count, every time that work is reported.
-struct OnProgress<F>(AtomicU64, F);
-
-fn on_progress<F: Fn(u64) + Sync>(action: F) -> OnProgress<F> {
-    OnProgress(AtomicU64::new(1), action)
-}
-
-impl<F: Fn(u64) + Sync> Progress for OnProgress<F> {
-    fn advanced(&self, _: u64, _: u64) {
-        self.1(self.0.fetch_add(1, SeqCst));
-    }
-}
+use crate::scratch::{MIB, Scratch, on_progress, patterns, rules};
 
 /// Cancels once any work has been reported.
 #[derive(Default)]

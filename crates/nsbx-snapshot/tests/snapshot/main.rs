@@ -9,4 +9,7 @@ mod mapping;
 mod random_trees;
 mod refresh;
 mod scratch;
+mod twins;
+#[cfg(target_os = "linux")]
+mod warmth;
 mod writers;

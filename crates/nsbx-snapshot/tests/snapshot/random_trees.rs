@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, lchown, symlink};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::{Duration, UNIX_EPOCH};
 
 use camino::Utf8Path;
@@ -14,7 +15,7 @@ use fastrand::Rng;
 use nsbx_snapshot::{Digest, Rules, capture, clone_tree, disk_use, remove_tree, stamp};
 use walkdir::WalkDir;
 
-use crate::scratch::{MIB, Scratch};
+use crate::scratch::{MIB, Scratch, on_progress};
 
 const SEEDS: u64 = 24;
 const NAMES: &[&[u8]] = &[
@@ -147,7 +148,7 @@ fn describe(dir: &Utf8Path) -> (BTreeMap<PathBuf, String>, Vec<PathBuf>) {
 }
 
 #[expect(clippy::print_stdout, reason = "shown only when a test fails")]
-fn for_each_tree(test: impl Fn(&Scratch, &mut dyn FnMut())) {
+fn for_each_tree(test: impl Fn(&Scratch, &mut (dyn FnMut() + Send))) {
     for seed in 0..SEEDS {
         println!("seed {seed}");
         let scratch = Scratch::new();
@@ -179,6 +180,27 @@ fn a_capture_and_each_refresh_equal_the_untouched_source() {
             change();
             copy.refresh(&()).unwrap();
         }
+    });
+}
+
+#[test]
+fn a_twin_equals_a_source_that_changed_under_it_and_is_then_left_alone() {
+    for_each_tree(|scratch, change| {
+        let change = Mutex::new(change);
+        let mut copy = scratch.capture_twice(&on_progress(|count| {
+            if count == 1 {
+                change.lock().unwrap()();
+            }
+        }));
+        let expected = (describe(&scratch.source).0, Vec::new());
+        assert_eq!(describe(&scratch.twin()), expected);
+        assert!(
+            disk_use(&scratch.twin()).unwrap() <= disk_use(&scratch.dest).unwrap() + MIB as u64
+        );
+
+        change.lock().unwrap()();
+        copy.refresh(&()).unwrap();
+        assert_eq!(describe(&scratch.twin()), expected);
     });
 }
 

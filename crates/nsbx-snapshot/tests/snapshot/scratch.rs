@@ -2,10 +2,13 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use camino::Utf8PathBuf;
-use nsbx_snapshot::{Capture, Patterns, Rules, capture, remove_tree};
+use nsbx_snapshot::{
+    Capture, Inventory, Patterns, Progress, Rules, capture, capture_twice, remove_tree,
+};
 use tempfile::TempDir;
 
 pub(crate) const MIB: usize = 1 << 20;
@@ -44,6 +47,19 @@ impl Scratch {
         capture(&self.source, &self.dest, &rules(), &()).unwrap()
     }
 
+    pub(crate) fn twin(&self) -> Utf8PathBuf {
+        self.root.join("twin")
+    }
+
+    /// Captures with a twin, and checks that it and the hasher agree with the copy.
+    pub(crate) fn capture_twice(&self, progress: &dyn Progress) -> Capture {
+        let copy = capture_twice(&self.source, &self.dest, &self.twin(), &rules(), progress);
+        let (copy, files) = (copy.unwrap(), Inventory::of(&self.dest, &()).unwrap());
+        assert_eq!(Inventory::of(&self.twin(), &()).unwrap(), files, "the twin");
+        assert_eq!(copy.hasher().inventory(&()).unwrap(), files, "the hasher");
+        copy
+    }
+
     pub(crate) fn copied(&self, relative: &str) -> Vec<u8> {
         fs::read(self.dest.join(relative)).unwrap()
     }
@@ -62,4 +78,17 @@ pub(crate) fn patterns(globs: &[&str]) -> Patterns {
 
 pub(crate) fn rules() -> Rules {
     Rules::new(patterns(&["*.tmp"]), patterns(&["*.wal"]), Duration::from_secs(120))
+}
+
+/// Runs a closure, with a rising count, every time that work is reported.
+pub(crate) struct OnProgress<F>(AtomicU64, F);
+
+pub(crate) fn on_progress<F: Fn(u64) + Sync>(action: F) -> OnProgress<F> {
+    OnProgress(AtomicU64::new(1), action)
+}
+
+impl<F: Fn(u64) + Sync> Progress for OnProgress<F> {
+    fn advanced(&self, _: u64, _: u64) {
+        self.1(self.0.fetch_add(1, SeqCst));
+    }
 }

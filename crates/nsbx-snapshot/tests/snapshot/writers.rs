@@ -11,10 +11,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use camino::Utf8Path;
-use nsbx_snapshot::{capture, remove_tree};
+use nsbx_snapshot::remove_tree;
 
 use crate::mapping::Mapping;
-use crate::scratch::{MIB, Scratch, rules};
+use crate::scratch::{MIB, Scratch};
 
 const CAPTURES: usize = 6;
 const PAGE: usize = 4096;
@@ -72,10 +72,11 @@ fn prove(
     Writer::during(write, |writer| {
         copy_naively(scratch, || writer.await_writes(2 * cycle));
         assert_eq!(recover(&scratch.dest), None, "the invariant must catch a plain copy");
-        for _ in 0..CAPTURES {
+        for has_twin in [false, true].repeat(CAPTURES / 2) {
             remove_tree(&scratch.dest).unwrap();
+            remove_tree(&scratch.twin()).unwrap();
             let floor = writer.acknowledged.load(SeqCst);
-            let mut copy = capture(&scratch.source, &scratch.dest, &rules(), &()).unwrap();
+            let mut copy = if has_twin { scratch.capture_twice(&()) } else { scratch.capture() };
             let held = recover(&scratch.dest);
             assert!(held >= Some(floor), "captured {held:?} after {floor} writes");
 

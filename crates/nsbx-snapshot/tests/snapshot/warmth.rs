@@ -1,0 +1,47 @@
+//! Reading a copy into memory where its original is in memory.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::num::NonZero;
+
+use camino::Utf8Path;
+use nsbx_snapshot::{Warmth, clone_tree};
+use rustix::fs::{Advice, fadvise};
+
+use crate::scratch::{MIB, Scratch};
+
+const SPAN: usize = 4 * MIB;
+
+fn evict_from(path: &Utf8Path, start: usize) {
+    let file = File::open(path).unwrap();
+    file.sync_all().unwrap();
+    fadvise(&file, start as u64, None::<NonZero<u64>>, Advice::DontNeed).unwrap();
+}
+
+/// How many spans of `dir` are in memory: the caller is asked once before each is passed on.
+fn warm_spans(dir: &Utf8Path) -> usize {
+    let asked = Cell::new(0);
+    Warmth::of(dir).pass_to(dir, || {
+        asked.set(asked.get() + 1);
+        true
+    });
+    asked.get()
+}
+
+#[test]
+#[ignore = "needs Linux 6.5, and a temporary folder on a disk"]
+fn only_what_is_cached_is_read_and_only_while_it_is_wanted() {
+    let scratch = Scratch::new();
+    scratch.write("deep/store", vec![1; 16 * SPAN]);
+    clone_tree(&scratch.source, &scratch.dest, &()).unwrap();
+    evict_from(&scratch.source.join("deep/store"), 3 * SPAN);
+    let warmth = Warmth::of(&scratch.source);
+    assert_eq!(warm_spans(&scratch.source), 3);
+    evict_from(&scratch.dest.join("deep/store"), 0);
+
+    warmth.pass_to(&scratch.dest, || false);
+    assert_eq!(warm_spans(&scratch.dest), 0);
+    warmth.pass_to(&scratch.dest, || true);
+    // The kernel reads a little ahead.
+    assert!((3..12).contains(&warm_spans(&scratch.dest)));
+}

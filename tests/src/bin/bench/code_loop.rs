@@ -8,7 +8,7 @@ use nsbx_tests::{Run, standin};
 
 use crate::Bench;
 use crate::bare::Bare;
-use crate::measure::{Target, medians, row, time};
+use crate::measure::{Samples, Target, row, sample, time};
 
 const RECIPE: &str = "lang/dist/platform/elc engram/src/server.el > ../engram.c && \
     cc -std=c11 -O2 -I lang/runtime ../engram.c lang/runtime/el_runtime.c lang/runtime/engram_*.c \
@@ -34,7 +34,7 @@ pub(crate) fn edit_to_answer(bench: &Bench) {
     let start = || Bare::standin(&world, &world.dir().join("by-recipe"), live.data_dir());
     let (mut bare, mut greeting, mut edits) =
         (Some(start()), "Hello from the stand-in".to_owned(), 0..);
-    let [ours, theirs] = medians(bench.samples, || {
+    let [ours, theirs] = sample(bench.samples, || {
         let (source, next) =
             (tree.join("engram/src/server.el"), format!("Edit {:?}", edits.next()));
         fs::write(&source, fs::read_to_string(&source).unwrap().replace(&greeting, &next)).unwrap();
@@ -51,8 +51,13 @@ pub(crate) fn edit_to_answer(bench: &Bench) {
         });
         [ours, theirs]
     });
-    row("El edit to answer", ours, ("the recipe and a restart", theirs), Target::at_most(0.1, 0.0));
-    row("`build`, cold cache", cold, ("the recipe and a restart", theirs), None);
+    row(
+        "El edit to answer",
+        &ours,
+        ("the recipe and a restart", &theirs),
+        Target::at_most(0.1, 0.0),
+    );
+    row("`build`, cold cache", &Samples::single(cold), ("the recipe and a restart", &theirs), None);
 }
 
 fn pad(tree: &Utf8Path, file: u32) {

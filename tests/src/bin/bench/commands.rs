@@ -7,7 +7,7 @@ use nsbx_tests::processes::{self, Signal};
 use nsbx_tests::{Run, World};
 
 use crate::Bench;
-use crate::measure::{Target, medians, row, time, time_settled};
+use crate::measure::{Target, row, sample, time, time_settled};
 
 /// These are quick, so they can afford more samples.
 const MORE_SAMPLES: usize = 8;
@@ -18,7 +18,7 @@ pub(crate) fn run(bench: &Bench) {
     let url = world.json(&["up", "a"])["url"].as_str().unwrap().to_owned();
     let requests = ["stats", "version", "stats"].map(|route| format!("{url}/api/{route}"));
     let nsbx = |args: &[&str]| time(|| world.nsbx(args).ok()).0;
-    let [api, curl, fenced, unfenced] = medians(bench.samples * MORE_SAMPLES, || {
+    let [api, curl, fenced, unfenced] = sample(bench.samples * MORE_SAMPLES, || {
         [
             nsbx(&["run", "a", "api", "/api/version"]),
             time(|| world.program("curl").arg("-sf").args(&requests).run().ok()).0,
@@ -26,8 +26,8 @@ pub(crate) fn run(bench: &Bench) {
             nsbx(&["--no-fence", "run", "a", "--", "true"]),
         ]
     });
-    row("`run … api`", api, ("one `curl`, three requests", curl), Target::NO_SLOWER);
-    row("`run … -- true`, fenced", fenced, ("unfenced", unfenced), Target::at_most(1.0, 120.0));
+    row("`run … api`", &api, ("one `curl`, three requests", &curl), Target::NO_SLOWER);
+    row("`run … -- true`, fenced", &fenced, ("unfenced", &unfenced), Target::at_most(1.0, 120.0));
 }
 
 /// A world with `count` running sandboxes, and the daemons among them that have been frozen.
@@ -44,13 +44,13 @@ fn crowd(bench: &Bench, count: usize) -> (World, Vec<u32>) {
 
 pub(crate) fn list(bench: &Bench) {
     let crowds = [200, 20].map(|count| crowd(bench, count));
-    let [many, few] = medians(bench.samples * MORE_SAMPLES, || {
+    let [many, few] = sample(bench.samples * MORE_SAMPLES, || {
         crowds.each_ref().map(|(world, _)| time(|| world.nsbx(&["list"]).ok()).0)
     });
     row(
         "`list`, 200 sandboxes, 20 hung",
-        many,
-        ("20 sandboxes, 2 hung", few),
+        &many,
+        ("20 sandboxes, 2 hung", &few),
         Target::at_most(10.0, 0.0),
     );
     crowds.iter().flat_map(|(_, hung)| hung).for_each(|pid| processes::signal(*pid, Signal::CONT));
@@ -76,11 +76,16 @@ pub(crate) fn parallel_creates(bench: &Bench) {
             creates.into_iter().map(|thread| thread.join().unwrap()).collect()
         })
     };
-    let [together, in_turn] = medians(bench.samples.min(3), || {
+    let [together, in_turn] = sample(bench.samples.min(3), || {
         [
             checked(time_settled(at_once)),
             checked(time_settled(|| names.iter().map(create).collect())),
         ]
     });
-    row("50 × `create` at once, demo store", together, ("one by one", in_turn), Target::NO_SLOWER);
+    row(
+        "50 × `create` at once, demo store",
+        &together,
+        ("one by one", &in_turn),
+        Target::NO_SLOWER,
+    );
 }

@@ -11,12 +11,16 @@
 )]
 
 mod bare;
+mod by_hand;
 mod cloning;
 mod code_loop;
 mod commands;
 mod downtime;
 mod measure;
 mod memory;
+
+use std::fs::File;
+use std::io;
 
 use camino::Utf8PathBuf;
 use clap::Parser;
@@ -30,12 +34,18 @@ struct Args {
     /// Each figure is the median of this many samples
     #[arg(long, default_value_t = 5)]
     samples: usize,
+    /// Do not touch free memory before each clone and boot. A virtual machine may have given it back
+    /// to its host, and then takes about a second per GiB to get it again
+    #[arg(long)]
+    cold_memory: bool,
 }
 
 type Group = (&'static str, fn(&Bench));
 
-const GROUPS: [Group; 9] = [
+const GROUPS: [Group; 11] = [
+    ("small", cloning::demo_store_and_small_files),
     ("create", cloning::by_copy),
+    ("etcd", cloning::real_etcd),
     ("reflink", cloning::by_reflink),
     ("reset", cloning::reset_and_fork),
     ("run", commands::run),
@@ -48,9 +58,25 @@ const GROUPS: [Group; 9] = [
 
 struct Bench {
     samples: usize,
+    cold_memory: bool,
 }
 
 impl Bench {
+    /// Puts `bytes` of free memory in the same state for every sample, whatever ran before it.
+    fn ready_memory(&self, bytes: u64) {
+        // Reading a hole fills the page cache without using the disk, and closing the file frees it.
+        let half = || {
+            let mut hole = tempfile::tempfile_in(built("nsbx").parent().unwrap()).unwrap();
+            hole.set_len(bytes / 2).unwrap();
+            io::copy(&mut hole, &mut File::create("/dev/null").unwrap()).unwrap();
+            hole
+        };
+        if !self.cold_memory {
+            rustix::fs::sync();
+            drop(nsbx_core::internal::wait::both(half, half));
+        }
+    }
+
     /// On the filesystem that holds the build.
     fn world(&self) -> World {
         Self::with_real_binary(World::under(&built("nsbx").with_file_name("worlds")))
@@ -77,7 +103,7 @@ fn main() {
     println!("| work | nsbx | baseline | ratio | target | met |\n|---|---|---|---|---|---|");
     for (name, measure) in GROUPS {
         if args.groups.is_empty() || args.groups.iter().any(|group| group == name) {
-            measure(&Bench { samples: args.samples });
+            measure(&Bench { samples: args.samples, cold_memory: args.cold_memory });
         }
     }
 }

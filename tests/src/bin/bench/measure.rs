@@ -1,5 +1,6 @@
 //! Taking samples, and printing rows.
 
+use std::fmt;
 use std::time::Instant;
 
 pub(crate) const MIB: u64 = 1 << 20;
@@ -18,16 +19,42 @@ pub(crate) fn time_settled<T>(work: impl FnOnce() -> T) -> (f64, T) {
     time(work)
 }
 
+/// Samples of one time, in milliseconds and in rising order.
+#[derive(Clone)]
+pub(crate) struct Samples(Vec<f64>);
+
+impl Samples {
+    pub(crate) fn single(ms: f64) -> Self {
+        Self(vec![ms])
+    }
+
+    fn median(&self) -> f64 {
+        self.0[self.0.len() / 2]
+    }
+}
+
+/// The median, and the lowest and highest.
+impl fmt::Display for Samples {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let digits = usize::from(self.median() < 20.0);
+        write!(f, "{:.digits$} ms", self.median())?;
+        match self.0[..] {
+            [lowest, .., highest] => write!(f, " ({lowest:.digits$}–{highest:.digits$})"),
+            _ => Ok(()),
+        }
+    }
+}
+
 /// Each round measures every figure once, so drift in the machine touches them all alike.
-pub(crate) fn medians<const N: usize>(
+pub(crate) fn sample<const N: usize>(
     rounds: usize,
     mut round: impl FnMut() -> [f64; N],
-) -> [f64; N] {
+) -> [Samples; N] {
     let rounds: Vec<[f64; N]> = (0..rounds).map(|_| round()).collect();
     std::array::from_fn(|figure| {
         let mut samples: Vec<f64> = rounds.iter().map(|round| round[figure]).collect();
         samples.sort_by(f64::total_cmp);
-        samples[samples.len() / 2]
+        Samples(samples)
     })
 }
 
@@ -46,17 +73,14 @@ impl Target {
     }
 }
 
-pub(crate) fn row(work: &str, ours: f64, baseline: (&str, f64), target: Option<Target>) {
+pub(crate) fn row(work: &str, ours: &Samples, baseline: (&str, &Samples), target: Option<Target>) {
     let (name, theirs) = baseline;
     let verdict = target.map(|Target { times, plus_ms }| {
         let plus = if plus_ms > 0.0 { format!(" + {plus_ms} ms") } else { String::new() };
-        (format!("≤ {times}×{plus}"), ours <= theirs * times + plus_ms)
+        (format!("≤ {times}×{plus}"), ours.median() <= theirs.median() * times + plus_ms)
     });
-    let ms = |ms: f64| format!("{ms:.*} ms", usize::from(ms < 20.0));
-    print_row(
-        [work, &ms(ours), &format!("{name}: {}", ms(theirs)), &format!("{:.2}", ours / theirs)],
-        verdict,
-    );
+    let ratio = format!("{:.2}", ours.median() / theirs.median());
+    print_row([work, &ours.to_string(), &format!("{name}: {theirs}"), &ratio], verdict);
 }
 
 pub(crate) fn print_row(cells: [&str; 4], verdict: Option<(String, bool)>) {

@@ -81,8 +81,12 @@ impl Record for Baseline {
 impl Baseline {
     /// Asks the daemon. A failed request is recorded as such, never as an empty answer.
     pub fn take(client: &Client, profile: &Profile) -> Self {
-        let checks = &profile.spec().checks;
-        let counts = client.counts().into();
+        Self::with_counts(client.counts(), client, profile)
+    }
+
+    /// As [`Self::take`], for a daemon that has just given its counts.
+    pub(crate) fn with_counts(counts: Result<Counts>, client: &Client, profile: &Profile) -> Self {
+        let (counts, checks) = (counts.into(), &profile.spec().checks);
         let round = || checks.probes.iter().map(|query| client.search(query).into()).collect();
         let (first, second): (Vec<_>, Vec<_>) = wait::both(round, round);
         let probes = (checks.probes.iter().zip(first.into_iter().zip(second)))

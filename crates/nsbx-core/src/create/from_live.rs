@@ -54,7 +54,8 @@ pub(super) fn create(
     let snapshot_at = Timestamp::now();
     let take_baseline = |stock: &Booted| {
         reporter.step("recording the baseline")?;
-        Ok(Baseline::take(&stock.client, profile))
+        let counts = stock.counts.as_ref().cloned().or_else(|_| stock.client.counts());
+        Ok(Baseline::with_counts(counts, &stock.client, profile))
     };
     let describe = |copy: &Copied| {
         let (sealed, files) = wait::both(|| seal(&layout), || copy.inventory(&origin, reporter));

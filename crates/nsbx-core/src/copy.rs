@@ -62,7 +62,7 @@ impl Launcher {
         self.copy_with_twin(store, dest, None)
     }
 
-    /// As [`Self::copy`], and makes `twin` the same as `dest`.
+    /// As [`Self::copy`]. If it is the files that are copied, they go to `twin` as well.
     pub(crate) fn copy_with_twin(
         &self,
         store: &Store,
@@ -74,7 +74,6 @@ impl Launcher {
         let (method, outside, hasher) = match &store.client {
             Ok(client) if before.is_ok() && !self.profile.spec().store.backup.is_empty() => {
                 self.run_backup(store, client, dest)?;
-                twin.map(|twin| nsbx_snapshot::clone_tree(dest, twin, reporter)).transpose()?;
                 (CloneMethod::Backup, Vec::new(), None)
             }
             _ => {

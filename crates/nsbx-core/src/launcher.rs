@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_snapshot::Method;
 
 use crate::error::IoContext;
 use crate::fence::Fence;
@@ -72,9 +73,9 @@ impl Launcher {
         served_from: Option<&Utf8PathBuf>,
         dest: &Utf8Path,
         slot: &Slot,
-    ) -> Result<()> {
-        nsbx_snapshot::clone_tree(saved, dest, self.nsbx.reporter())?;
-        self.point_config(dest, served_from, slot)
+    ) -> Result<Method> {
+        let method = nsbx_snapshot::clone_tree(saved, dest, self.nsbx.reporter())?;
+        self.point_config(dest, served_from, slot).map(|()| method)
     }
 
     pub(crate) fn point_config(

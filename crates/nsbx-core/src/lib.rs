@@ -66,7 +66,6 @@ mod spelling;
 mod template;
 mod token;
 mod wait;
-mod warmup;
 
 pub use camino;
 pub use jiff;

@@ -1,5 +1,6 @@
 //! Waiting for a condition, or for two jobs.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::Result;
@@ -31,4 +32,19 @@ pub fn both<A: Send, B>(aside: impl FnOnce() -> A + Send, here: impl FnOnce() ->
         let here = here();
         (aside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), here)
     })
+}
+
+/// As [`both`], where `aside` can ask whether `here` is still at work, and so cut short what was
+/// only meant to help it.
+pub(crate) fn assisted<A: Send, B>(
+    aside: impl FnOnce(&dyn Fn() -> bool) -> A + Send,
+    here: impl FnOnce() -> B,
+) -> (A, B) {
+    let is_at_work = AtomicBool::new(true);
+    let work = || {
+        let outcome = here();
+        is_at_work.store(false, Relaxed);
+        outcome
+    };
+    both(|| aside(&|| is_at_work.load(Relaxed)), work)
 }

@@ -74,7 +74,8 @@ pub fn capture(
 }
 
 /// As [`capture`] and then [`clone_tree`](crate::clone_tree) from `dest` to `twin`, but both are
-/// written at once. The result speaks of `dest` alone, so `twin` is free to change.
+/// written at once, and never by reflink. The result speaks of `dest` alone, so `twin` is free to
+/// change.
 #[doc(hidden)]
 pub fn capture_twice(
     source: &Utf8Path,

@@ -61,8 +61,9 @@ fn fill(source: &Path, dest: &Path, meter: &Meter) -> Result<Method, Error> {
 /// Attributes are kept as by [`clone_tree`]. A failure leaves no partial file.
 #[doc(hidden)]
 pub fn clone_file(source: &Utf8Path, dest: &Utf8Path) -> Result<Method, Error> {
+    let original = Original::require(&fs::canonicalize(source).during("open", source)?)?;
     let copier = Copier::default();
-    copier.copy_quietly(&fs::canonicalize(source).during("open", source)?, dest.as_std_path())?;
+    copier.copy(&original, &Dest::single(dest), &Meter::new(&()))?;
     Ok(copier.method())
 }
 

@@ -68,36 +68,24 @@ impl Copier {
         dest: &Dest,
         meter: &Meter,
     ) -> Result<Option<Vec<u8>>, Error> {
-        let create = |path: &Path| {
-            let file = create_new(path, from.status.draft_mode()).during("create", path)?;
-            Ok::<_, Error>(Output { file, path: path.into() })
-        };
-        let (first, is_reflink) = match self.reflink(from, &dest.first) {
-            Some(file) => (Output { file, path: dest.first.clone() }, true),
-            None => (create(&dest.first)?, false),
-        };
-        let twin = dest.twin.as_deref();
-        let fill = || {
-            if is_reflink {
-                meter.advance(from.status.size)?;
-                from.status.apply(&first.file, &first.path)?;
-                twin.map(|twin| self.copy_quietly(&first.path, twin)).transpose()?;
-                return Ok(None);
+        let path = &dest.first;
+        let filled = match dest.twin.is_none().then(|| self.reflink(from, path)).flatten() {
+            Some(file) => (meter.advance(from.status.size))
+                .and_then(|()| from.status.apply(&file, path))
+                .map(|()| None),
+            None => {
+                let outputs = dest.try_map(|path| {
+                    let file = create_new(path, from.status.draft_mode()).during("create", path)?;
+                    Ok::<_, Error>(Output { file, path: path.clone() })
+                })?;
+                bytes::copy(from, &outputs, meter)
+                    .and_then(|content| outputs.apply(&from.status).map(|()| content))
             }
-            let outputs = Dest { first, twin: twin.map(create).transpose()? };
-            let content = bytes::copy(from, &outputs, meter)?;
-            outputs.iter().try_for_each(|copy| from.status.apply(&copy.file, &copy.path))?;
-            Ok(content)
         };
-        fill().inspect_err(|_| {
-            // The first error is the one to report. A twin is never kept after one.
-            let _ = fs::remove_file(&dest.first);
+        filled.inspect_err(|_| {
+            // The first error is the one to report. A capture with a twin is removed whole.
+            let _ = fs::remove_file(path);
         })
-    }
-
-    /// As [`Self::copy`], for a file at rest and with no progress.
-    pub(crate) fn copy_quietly(&self, source: &Path, dest: &Path) -> Result<(), Error> {
-        self.copy(&Original::require(source)?, &Dest::single(dest), &Meter::new(&())).map(drop)
     }
 
     fn reflink(&self, from: &Original, dest: &Path) -> Option<File> {

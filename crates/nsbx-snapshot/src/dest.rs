@@ -3,6 +3,9 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use crate::error::Error;
+use crate::status::Status;
+
 /// A copy, and the twin that gets every change that it gets, from the same bytes.
 #[derive(Debug)]
 pub(crate) struct Dest<T = PathBuf> {
@@ -23,6 +26,12 @@ impl<T> Dest<T> {
 
     pub(crate) fn try_map<U, E>(&self, map: impl Fn(&T) -> Result<U, E>) -> Result<Dest<U>, E> {
         Ok(Dest { first: map(&self.first)?, twin: self.twin.as_ref().map(map).transpose()? })
+    }
+}
+
+impl Dest<Output> {
+    pub(crate) fn apply(&self, status: &Status) -> Result<(), Error> {
+        self.iter().try_for_each(|Output { file, path }| status.apply(file, path))
     }
 }
 

@@ -130,7 +130,7 @@ impl<'a> Pair<'a> {
 
     /// Gives the copy its attributes back.
     pub(crate) fn close(self, status: &Status) -> Result<(), Error> {
-        self.copy.iter().try_for_each(|copy| status.apply(&copy.file, &copy.path))
+        self.copy.apply(status)
     }
 
     fn mend(&mut self, range: Range<u64>, meter: &Meter, note_hot: bool) -> Result<bool, Error> {

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use camino::Utf8Path;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::original::Original;
 use crate::platform;
@@ -17,7 +17,7 @@ const SPAN: u64 = 4 << 20;
 ///
 /// A reflink shares blocks with its original but not the page cache. All of this is only a hint, so
 /// nothing in it can fail. It is empty where the system does not say what is cached.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 #[doc(hidden)]
 pub struct Warmth {
     /// Each file's relative path, and where its cached spans start.
@@ -25,17 +25,19 @@ pub struct Warmth {
 }
 
 impl Warmth {
-    /// Looks at `dir` without reading any content.
-    pub fn of(dir: &Utf8Path) -> Self {
-        let entries = WalkDir::new(dir).into_iter().flatten();
-        let files = entries.filter(|entry| entry.file_type().is_file()).filter_map(|entry| {
+    /// Looks in `model` at the files that `copy` has, reading no content, while it is `wanted`.
+    pub fn of(model: &Utf8Path, copy: &Utf8Path, wanted: impl Fn() -> bool) -> Self {
+        let cached = |entry: DirEntry| {
             let spans = entry.metadata().ok().map(|found| found.len() / SPAN).filter(|n| *n > 0)?;
-            let file = open(entry.path())?;
+            let relative = entry.path().strip_prefix(copy).ok()?;
+            let file = open(&model.as_std_path().join(relative))?;
+            let starts = (0..spans).take_while(|_| wanted()).map(|span| span * SPAN);
             let is_cached = |start: &u64| platform::cached_bytes(&file, *start, SPAN) > SPAN / 2;
-            let starts = (0..spans).map(|span| span * SPAN).filter(is_cached).collect();
-            Some((entry.path().strip_prefix(dir).ok()?.to_owned(), starts))
-        });
-        Self { files: files.collect() }
+            Some((relative.to_owned(), starts.filter(is_cached).collect()))
+        };
+        let entries = WalkDir::new(copy).into_iter().flatten();
+        let entries = entries.take_while(|_| platform::SHOWS_CACHE && wanted());
+        Self { files: entries.filter_map(cached).collect() }
     }
 
     /// Reads the same parts of the files in `copy`, for as long as it is `wanted`.

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 
 use nsbx_standin::Scale;
-use nsbx_tests::{World, soak};
+use nsbx_tests::{Run, World, soak};
 
 #[test]
 fn clones_of_a_store_under_writes_hold_every_acknowledged_write() {
@@ -75,6 +75,22 @@ fn the_manifest_says_whether_reflinks_were_used() {
     let expected =
         if nsbx_snapshot::can_reflink(live.data_dir(), world.dir()) { "reflink" } else { "copy" };
     assert_eq!(world.json(&["create", "a"])["clone"], expected);
+}
+
+/// With `NSBX_TEST_DIR` on a filesystem that has reflinks, live is on another one.
+#[test]
+#[ignore = "needs filefrag"]
+fn the_data_shares_the_snapshots_blocks_wherever_live_is() {
+    let (elsewhere, mut world) = (World::new(), World::under(env!("CARGO_TARGET_TMPDIR").into()));
+    world.set("NSBX_ROOT", elsewhere.root());
+    let live = world.live().lay_out();
+    fs::write(live.data_dir().join("small"), [1; 8192]).unwrap();
+    world.nsbx(&["create", "a"]).ok();
+
+    let small = world.sandbox_dir("a").join("data/small");
+    let extents = world.program("/usr/sbin/filefrag").arg("-v").arg(&small).run().ok();
+    let expected = nsbx_snapshot::can_reflink(&small, elsewhere.dir());
+    assert_eq!(extents.mentions("shared"), expected, "{}", extents.stdout);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
-use nsbx_snapshot::Warmth;
+use nsbx_snapshot::{Warmth, can_reflink};
 
 use crate::baseline::Baseline;
 use crate::copy::{Copied, Store};
@@ -18,8 +18,7 @@ use crate::readiness::Booted;
 use crate::record::Record;
 use crate::sandbox::notices;
 use crate::scratch::Scratch;
-use crate::warmup::Warmup;
-use crate::{CloneMethod, CreateOptions, Error, ErrorKind, Name, Result, files, port, token, wait};
+use crate::{CreateOptions, Error, ErrorKind, Name, Result, files, port, token, wait};
 
 /// A store that is being written may be caught mid-save, but hardly this often.
 const MOST_COPIES: u32 = 10;
@@ -96,31 +95,37 @@ impl<'a> Draft<'a> {
         let nsbx = self.launcher.nsbx.clone();
         let settle = Duration::from_secs(self.launcher.profile.spec().store.settle_secs.into());
         let deadline = Instant::now() + settle.min(nsbx.settings().boot_timeout);
-        let data = self.layout.slot().data();
+        let slot = self.layout.slot();
+        let (data, has_reflinks) = (slot.data(), can_reflink(binary, self.layout.dir()));
+        // Without reflinks the second copy takes as long as the first, so both are made at once.
+        let twin = (!has_reflinks).then_some(data.as_path());
         let mut copies = 1..MOST_COPIES;
         let mut last_stamp = None;
         loop {
             nsbx.reporter().step(&format!("copying {}", store.dir))?;
             self.clear_data()?;
-            let mut copied = self.launcher.copy_with_twin(store, saved, Some(&data))?;
+            let mut copied = self.launcher.copy_with_twin(store, saved, twin)?;
             self.launcher.protect(std::mem::take(&mut copied.outside));
             nsbx.reporter().step("starting the daemon on the copy")?;
-            let warmup = Warmup::default();
-            let aside = || {
-                // The daemon is waiting for this, and nobody yet for `meanwhile`.
-                if copied.method == CloneMethod::Reflink {
-                    warmup.run(&Warmth::of(&store.dir), &data);
+            match data.exists() {
+                true => self.launcher.point_config(&data, Some(&store.dir), &slot)?,
+                false => drop(self.launcher.stage_data(saved, Some(&store.dir), &data, &slot)?),
+            }
+            let aside = |is_booting: &dyn Fn() -> bool| {
+                // The daemon is waiting for these pages, and nobody yet for `meanwhile`.
+                if has_reflinks {
+                    Warmth::of(&store.dir, &data, is_booting).pass_to(&data, is_booting);
                 }
                 meanwhile(&copied)
             };
             let boot_and_examine = || -> Result<_> {
-                let booted = warmup.during(|| self.boot(&store.dir, binary))?;
+                let booted = self.boot(binary)?;
                 if !copied.is_whole(booted.counts.as_ref().ok()) {
                     return Err(short(store, &copied, &booted));
                 }
                 Ok((examine(&booted)?, booted))
             };
-            let failure = match wait::both(aside, boot_and_examine) {
+            let failure = match wait::assisted(aside, boot_and_examine) {
                 (aside, Ok((examined, booted))) => {
                     return Ok(Populated { copied, booted, meanwhile: aside?, examined });
                 }
@@ -150,9 +155,9 @@ impl<'a> Draft<'a> {
         binary: &Utf8Path,
     ) -> Result<Booted> {
         self.clear_data()?;
-        let (data, reporter) = (self.layout.slot().data(), self.launcher.nsbx.reporter());
-        nsbx_snapshot::clone_tree(saved, &data, reporter)?;
-        self.boot(served_from, binary)
+        let slot = self.layout.slot();
+        self.launcher.stage_data(saved, Some(served_from), &slot.data(), &slot)?;
+        self.boot(binary)
     }
 
     fn clear_data(&self) -> Result<()> {
@@ -161,10 +166,8 @@ impl<'a> Draft<'a> {
         Ok(nsbx_snapshot::remove_tree(&slot.data())?)
     }
 
-    /// Boots `binary` on the data, which is a fresh copy of the folder `served_from`.
-    fn boot(&mut self, served_from: &Utf8PathBuf, binary: &Utf8Path) -> Result<Booted> {
+    fn boot(&mut self, binary: &Utf8Path) -> Result<Booted> {
         let slot = self.layout.slot();
-        self.launcher.point_config(&slot.data(), Some(served_from), &slot)?;
         let mut attempts = (1..PORT_ATTEMPTS).filter(|_| self.port_is_ours_to_choose).count();
         loop {
             match self.launcher.boot(&slot, binary, self.port, &self.key) {

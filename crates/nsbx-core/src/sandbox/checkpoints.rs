@@ -2,14 +2,13 @@
 
 use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
-use nsbx_snapshot::Warmth;
+use nsbx_snapshot::{Method, Warmth};
 use serde::{Deserialize, Serialize};
 
 use super::notices;
 use crate::launcher::Launcher;
 use crate::record::Record;
 use crate::scratch::Scratch;
-use crate::warmup::Warmup;
 use crate::{Counts, Error, ErrorKind, Fork, Name, Result, Sandbox, State, files, wait};
 
 /// The label under which `reset` finds the snapshot.
@@ -97,19 +96,20 @@ impl Sandbox {
         self.nsbx.reporter().step(&format!("restoring {label}"))?;
         let (scratch, slot) = (Scratch::new(&self.nsbx)?, self.layout.slot());
         let staged = data_in(scratch.dir());
-        launcher.stage_data(&saved, None, &staged, &slot)?;
-        let data = slot.data();
-        let (warmth, halted) = wait::both(|| Warmth::of(&data), || self.halt());
-        halted?;
+        let method = launcher.stage_data(&saved, None, &staged, &slot)?;
+        self.halt()?;
         self.nsbx.reporter().step("swapping the data")?;
         self.swap_in(&staged, counts.clone())?;
         if !was_stopped {
-            let warmup = Warmup::default();
-            let aside = || {
+            let data = slot.data();
+            let aside = |is_booting: &dyn Fn() -> bool| {
+                // The old data is now in `staged`. Its pages go before the new ones are read.
+                let warmth =
+                    Warmth::of(&staged, &data, || method == Method::Reflink && is_booting());
                 drop(scratch);
-                warmup.run(&warmth, &data);
+                warmth.pass_to(&data, is_booting);
             };
-            let ((), booted) = wait::both(aside, || warmup.during(|| self.boot(&launcher)));
+            let ((), booted) = wait::assisted(aside, || self.boot(&launcher));
             notices::wrong_data(
                 self.nsbx.reporter(),
                 &booted?,

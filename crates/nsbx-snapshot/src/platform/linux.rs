@@ -67,6 +67,8 @@ pub(crate) fn has_no_writable_page(file: &File) -> bool {
         && pages(file, WHOLE_FILE).is_some_and(|pages| pages.dirty == 0)
 }
 
+pub(crate) const SHOWS_CACHE: bool = true;
+
 /// How much of the `len` bytes from `start` is in the page cache; 0 if the kernel will not say.
 pub(crate) fn cached_bytes(file: &File, start: u64, len: u64) -> u64 {
     pages(file, [start, len]).map_or(0, |pages| pages.cached * rustix::param::page_size() as u64)

@@ -33,6 +33,8 @@ pub(crate) fn has_no_writable_page(_file: &File) -> bool {
 }
 
 /// macOS tells what is cached only of a mapped file, and the gain there has not been measured.
+pub(crate) const SHOWS_CACHE: bool = false;
+
 pub(crate) fn cached_bytes(_file: &File, _start: u64, _len: u64) -> u64 {
     0
 }

@@ -21,7 +21,7 @@ fn evict_from(path: &Utf8Path, start: usize) {
 /// How many spans of `dir` are in memory: the caller is asked once before each is passed on.
 fn warm_spans(dir: &Utf8Path) -> usize {
     let asked = Cell::new(0);
-    Warmth::of(dir).pass_to(dir, || {
+    Warmth::of(dir, dir, || true).pass_to(dir, || {
         asked.set(asked.get() + 1);
         true
     });
@@ -35,11 +35,12 @@ fn only_what_is_cached_is_read_and_only_while_it_is_wanted() {
     scratch.write("deep/store", vec![1; 16 * SPAN]);
     clone_tree(&scratch.source, &scratch.dest, &()).unwrap();
     evict_from(&scratch.source.join("deep/store"), 3 * SPAN);
-    let warmth = Warmth::of(&scratch.source);
+    let warmth = Warmth::of(&scratch.source, &scratch.dest, || true);
     assert_eq!(warm_spans(&scratch.source), 3);
     evict_from(&scratch.dest.join("deep/store"), 0);
 
     warmth.pass_to(&scratch.dest, || false);
+    Warmth::of(&scratch.source, &scratch.dest, || false).pass_to(&scratch.dest, || true);
     assert_eq!(warm_spans(&scratch.dest), 0);
     warmth.pass_to(&scratch.dest, || true);
     // The kernel reads a little ahead.

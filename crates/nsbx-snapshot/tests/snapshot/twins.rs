@@ -31,6 +31,19 @@ fn whatever_befalls_a_long_file_at_any_step_reaches_both() {
 }
 
 #[test]
+fn bytes_that_change_and_change_back_do_not_come_between_them() {
+    let scratch = Scratch::new();
+    scratch.write("store", vec![1; LONG]);
+    // The first report follows the copy's first span, and by the fourth the twin has that span too.
+    scratch.capture_twice(&on_progress(|count| {
+        if matches!(count, 1 | 4) {
+            scratch.open("store").write_all_at(&[if count == 1 { 2 } else { 1 }], 0).unwrap();
+        }
+    }));
+    assert_eq!(scratch.copied("store")[0], 1);
+}
+
+#[test]
 fn a_small_file_that_is_mended_is_hashed_again() {
     let scratch = Scratch::new();
     scratch.write("store", "before");

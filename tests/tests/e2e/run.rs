@@ -31,7 +31,7 @@ fn an_error_reply_a_cut_reply_and_a_malformed_body_each_fail_clearly() {
     world.create_faulty("a", "cut-replies");
     let missing =
         world.nsbx(&["run", "a", "api", "/nothing"]).exits(1).says("answered with an error");
-    assert!(missing.json()["error"].is_string());
+    assert!(missing.json()["failure"].is_string() && missing.json().get("error").is_none());
     world.nsbx(&["run", "a", "api", "/api/nodes"]).exits(1).says("no complete reply");
     world.nsbx(&["run", "a", "api", "/api/nodes", "{content: 1}"]).exits(2).says("is not JSON");
     assert_eq!(world.nodes("a"), 600);
@@ -124,7 +124,7 @@ fn output_that_cannot_be_written_is_an_error() {
     for (id, words) in [(1, "echo lost"), (2, "yes"), (3, "api /health")] {
         let script = format!("nsbx run a {words} > /dev/full");
         world.program("sh").args(["-c", &script]).run().exits(1).says("No space left");
-        assert!(world.json(&["runs", "a", &id.to_string()])["error"].is_string());
+        assert!(world.json(&["runs", "a", &id.to_string()])["failure"].is_string());
     }
 }
 

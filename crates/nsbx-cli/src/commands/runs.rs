@@ -92,7 +92,7 @@ pub(super) fn summarise(console: &Console, run: &RunRecord) {
         FAINT,
         format!("run {id}: exit {code} in {time}; before: {before}; after: {after}"),
     ));
-    run.error.iter().for_each(|error| console.say(&format!("{} {error}", paint(BAD, "error:"))));
+    run.failure.iter().for_each(|error| console.say(&format!("{} {error}", paint(BAD, "error:"))));
 }
 
 fn cells(run: &RunRecord) -> Vec<String> {

@@ -44,13 +44,13 @@ impl Sandbox {
         let reply = client.stream(request, &mut Tee(out, &mut recording.stdout));
         let record = &mut recording.record;
         record.http_status = reply.as_ref().ok().map(|reply| reply.status);
-        record.error = match reply {
+        record.failure = match reply {
             Ok(reply) => {
                 reply.error.map(|error| crate::client::error_reply(request, &error).to_string())
             }
             Err(error) => Some(error.describe()),
         };
-        record.exit_code = record.error.is_some().into();
+        record.exit_code = record.failure.is_some().into();
         recording.finish(self)
     }
 

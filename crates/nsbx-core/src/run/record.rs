@@ -34,7 +34,8 @@ pub struct RunRecord {
     /// The status of the reply to a request.
     pub http_status: Option<u16>,
     /// Why a request failed, or why some output was lost.
-    pub error: Option<String>,
+    #[serde(alias = "error")]
+    pub failure: Option<String>,
     /// The binary that the sandbox ran.
     pub binary_sha256: Digest,
     /// What confined the command.
@@ -112,7 +113,7 @@ impl Recording {
             after: None,
             exit_code: 0,
             http_status: None,
-            error: None,
+            failure: None,
             fence: None,
         };
         Ok(Self {
@@ -129,7 +130,7 @@ impl Recording {
         self.record.after = sandbox.quick_counts().ok();
         let Self { mut record, stdout, stderr, .. } = self;
         let loss = stdout.first_loss(stderr);
-        record.error = record.error.or(loss.as_ref().map(Error::describe));
+        record.failure = record.failure.or(loss.as_ref().map(Error::describe));
         let saved = record.write_unsynced(&sandbox.run_file(record.id, "json"));
         let Some(cause) = loss.or(saved.err()) else { return Ok(record) };
         let message = format!("run {} ended with exit {}", record.id, record.exit_code);

@@ -123,6 +123,21 @@ fn a_moved_worktree_keeps_what_is_staged_and_can_be_repaired() {
 }
 
 #[test]
+fn a_sandbox_builds_from_its_worktree_after_that_has_moved() {
+    let (world, _live) = DevWorld::with_live();
+    let (tree, moved) = (world.worktree("a"), world.worktree("moved"));
+    world.nsbx(&["dev", "a"]).ok();
+    let mut git = world.program("git");
+    git.current_dir(&world.repo).args(["worktree", "move"]).args([&tree, &moved]).run().ok();
+    world.nsbx(&["dev", "a"]).ok();
+    world.nsbx(&["dev", "b", "--no-engram", "--worktree", tree.as_str()]).ok();
+    set_greeting(&tree, "someone else's");
+    set_greeting(&moved, "mine");
+    world.nsbx_in(&moved, &["build"]).ok();
+    assert_eq!(world.greeting("a"), "mine");
+}
+
+#[test]
 fn a_moved_worktree_never_shares_an_index_with_its_successor() {
     let world = DevWorld::new();
     let (tree, moved) = (world.bare_worktree("a"), world.worktree("moved"));

@@ -8,7 +8,7 @@ use super::tie::Tie;
 use super::unsaved::Unsaved;
 use super::{pin, place};
 use crate::excerpt::abridged;
-use crate::{CreateOptions, Error, ErrorKind, Name, Nsbx, Result, Runtime, Sandbox, Source};
+use crate::{CreateOptions, Error, ErrorKind, Name, Nsbx, Result, Runtime, Sandbox, Source, paths};
 
 /// How to make a dev worktree. The default is the branch `dev/NAME` at `HEAD`, with live's binary.
 #[derive(Clone, Debug, Default)]
@@ -167,6 +167,9 @@ impl Run<'_> {
         let runtime = self.options.build.then(|| Runtime::Build(source.clone()));
         let sandbox = match self.plan.sandbox.take() {
             Some(mut sandbox) => {
+                if self.was_moved_from_under(&sandbox) {
+                    sandbox.build_from_now_on(source)?;
+                }
                 match runtime {
                     Some(runtime) => drop(sandbox.build(Some(&runtime))?),
                     None => sandbox.start()?,
@@ -184,6 +187,14 @@ impl Run<'_> {
         self.plan.tie.sandbox_created_at = Some(sandbox.manifest().created_at);
         self.plan.tie.save(self.nsbx)?;
         Ok(sandbox)
+    }
+
+    /// Whether it builds from where the worktree was, which may by now be someone else's place.
+    fn was_moved_from_under(&self, sandbox: &Sandbox) -> bool {
+        let Some(Source::Tree { path, .. }) = &sandbox.manifest().build_from else { return false };
+        let (source, Plan { earlier, worktree, .. }) = (paths::resolve(path), &self.plan);
+        let was_tied = earlier.as_ref().is_some_and(|tie| tie.worktree.as_ref() == Some(&source));
+        source != *worktree && (was_tied || !source.exists())
     }
 
     /// Stops at an undo that fails, because the earlier steps are what make the rest findable.

@@ -11,7 +11,7 @@ use crate::error::IoContext;
 use crate::launcher::Launcher;
 use crate::readiness::Booted;
 use crate::runtime::{self, Placed};
-use crate::{Counts, Error, ErrorKind, Name, Result, Runtime, Sandbox, State, files};
+use crate::{Counts, Error, ErrorKind, Name, Result, Runtime, Sandbox, Source, State, files};
 
 /// The outcome of [`Sandbox::build`].
 #[derive(Clone, Debug, Serialize)]
@@ -50,6 +50,13 @@ impl Sandbox {
         files::remove(&self.previous_binary())?;
         nsbx_snapshot::remove_tree(&self.spare())?;
         Ok(Rebuilt { changed, saved_as })
+    }
+
+    /// Changes what [`Self::build`] compiles when it is given nothing.
+    pub(crate) fn build_from_now_on(&mut self, source: Source) -> Result<()> {
+        let _lock = self.lock()?;
+        self.manifest.build_from = Some(source);
+        self.save_manifest()
     }
 
     fn restart_on(&mut self, next: &Utf8Path, launcher: &Launcher) -> Result<Option<Name>> {

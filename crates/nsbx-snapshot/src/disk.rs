@@ -4,12 +4,15 @@ use std::collections::HashSet;
 use std::io::ErrorKind;
 
 use camino::Utf8Path;
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 use walkdir::os::unix::MetadataExt;
 
 use crate::error::{During, Error};
+use crate::progress::Meter;
 use crate::status::BYTES_PER_BLOCK;
-use crate::tree::walk_error;
+use crate::tree::{walk, walk_error};
 
 /// The bytes allocated to a folder and all in it, as `du` counts them.
 ///
@@ -27,6 +30,22 @@ pub fn disk_use(dir: &Utf8Path) -> Result<u64, Error> {
         }
     }
     Ok(bytes)
+}
+
+/// How many regular files a folder holds, and their total length. No copy of it differs in these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
+pub struct Extent {
+    pub files: usize,
+    pub bytes: u64,
+}
+
+impl Extent {
+    pub fn of(dir: &Utf8Path) -> Result<Self, Error> {
+        let mut entries = walk(dir.as_std_path(), &Meter::new(&()))?;
+        entries.retain(|(_, status)| status.kind() == FileType::RegularFile);
+        Ok(Self { files: entries.len(), bytes: entries.iter().map(|(_, file)| file.size).sum() })
+    }
 }
 
 /// The bytes that an ordinary user can still write on the filesystem that holds `dir`.

@@ -69,6 +69,22 @@ fn a_reset_that_is_killed_leaves_the_old_data_or_the_new() {
 }
 
 #[test]
+fn a_checkpoint_that_has_lost_something_is_not_restored() {
+    let (world, _live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    world.nsbx(&["create", "b", "--from", "a"]).ok();
+    world.nsbx(&["checkpoint", "b", "one"]).ok();
+    world.add_node("b", "an experiment");
+    let saved = |label| world.sandbox_dir("b").join(format!("checkpoints/{label}/data"));
+    fs::write(saved("one").join("engram.egm"), "cut short").unwrap();
+    fs::remove_file(saved("fork").join("engram.wal")).unwrap();
+    for label in ["one", "fork"] {
+        world.nsbx(&["reset", "b", "--to", label]).exits(1).says("was saved with");
+        assert_eq!(world.nodes("b"), 601);
+    }
+}
+
+#[test]
 fn a_snapshot_that_was_tampered_with_is_not_restored() {
     let (world, _live) = World::with_live();
     world.nsbx(&["up", "a"]).ok();

@@ -2,7 +2,7 @@
 
 use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
-use nsbx_snapshot::{Method, Warmth};
+use nsbx_snapshot::{Extent, Method, Warmth};
 use serde::{Deserialize, Serialize};
 
 use super::notices;
@@ -26,7 +26,16 @@ pub struct Checkpoint {
     pub counts: Option<Counts>,
 }
 
-impl Record for Checkpoint {
+/// `checkpoint.json`.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    #[serde(flatten)]
+    checkpoint: Checkpoint,
+    /// Of its data, when that was saved.
+    extent: Option<Extent>,
+}
+
+impl Record for Stored {
     const FORMAT: u32 = 1;
 }
 
@@ -45,8 +54,23 @@ fn record_in(checkpoint: &Utf8Path) -> Utf8PathBuf {
 
 pub(crate) fn describe(dir: &Utf8Path, label: Name, counts: Option<Counts>) -> Result<Checkpoint> {
     let checkpoint = Checkpoint { label, created_at: Timestamp::now(), counts };
-    checkpoint.write(&record_in(dir))?;
-    Ok(checkpoint)
+    let stored = Stored { checkpoint, extent: Some(Extent::of(&data_in(dir))?) };
+    stored.write(&record_in(dir))?;
+    Ok(stored.checkpoint)
+}
+
+/// More than was saved is no loss: a file browser may have left its own files there.
+fn require_extent(data: &Utf8Path, saved: Extent) -> Result<()> {
+    let now = Extent::of(data)?;
+    if now.files >= saved.files && now.bytes >= saved.bytes {
+        return Ok(());
+    }
+    let message = format!(
+        "{data} was saved with {} bytes in {} files, and now has {} in {}",
+        saved.bytes, saved.files, now.bytes, now.files
+    );
+    Err(Error::new(ErrorKind::Damaged, message)
+        .with_hint("reset to another checkpoint, or to origin; the present data is as it was"))
 }
 
 impl Sandbox {
@@ -74,8 +98,9 @@ impl Sandbox {
     pub fn checkpoints(&self) -> Result<Vec<Checkpoint>> {
         let dirs = files::entries(&self.layout.checkpoints())?;
         let records =
-            dirs.iter().filter_map(|dir| Checkpoint::read_if_present(&record_in(dir)).transpose());
-        let mut checkpoints = records.collect::<Result<Vec<_>>>()?;
+            dirs.iter().filter_map(|dir| Stored::read_if_present(&record_in(dir)).transpose());
+        let mut checkpoints =
+            records.map(|stored| Ok(stored?.checkpoint)).collect::<Result<Vec<_>>>()?;
         checkpoints.sort_by_key(|checkpoint| checkpoint.created_at);
         Ok(checkpoints)
     }
@@ -169,7 +194,8 @@ impl Sandbox {
             return Ok((self.origin()?, self.baseline()?.counts.get().ok().cloned()));
         }
         let dir = self.layout.checkpoint(label);
-        if let Some(checkpoint) = Checkpoint::read_if_present(&record_in(&dir))? {
+        if let Some(Stored { checkpoint, extent }) = Stored::read_if_present(&record_in(&dir))? {
+            extent.map(|saved| require_extent(&data_in(&dir), saved)).transpose()?;
             return Ok((data_in(&dir), checkpoint.counts));
         }
         let others: String = self.checkpoints()?.iter().map(|c| format!(", {}", c.label)).collect();

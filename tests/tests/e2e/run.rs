@@ -31,7 +31,9 @@ fn an_error_reply_a_cut_reply_and_a_malformed_body_each_fail_clearly() {
     world.create_faulty("a", "cut-replies");
     let missing =
         world.nsbx(&["run", "a", "api", "/nothing"]).exits(1).says("answered with an error");
-    assert!(missing.json()["failure"].is_string() && missing.json().get("error").is_none());
+    assert!(missing.json()["error"].is_string());
+    let record = world.nsbx(&["run", "a", "api", "/nothing", "--json"]).exits(1).json();
+    assert!(record["failure"].is_string() && record.get("error").is_none(), "{record}");
     world.nsbx(&["run", "a", "api", "/api/nodes"]).exits(1).says("no complete reply");
     world.nsbx(&["run", "a", "api", "/api/nodes", "{content: 1}"]).exits(2).says("is not JSON");
     assert_eq!(world.nodes("a"), 600);

@@ -11,6 +11,9 @@ use crate::run::unattended;
 use crate::scratch::Scratch;
 use crate::{Client, CloneMethod, Counts, Error, ErrorKind, Result, exports, template};
 
+const NOT_COPIED: &str =
+    "a socket, pipe or device, or a link to one, to nothing, or to a folder above a store";
+
 /// A store, and the daemon that may be writing it.
 pub(crate) struct Store {
     pub(crate) dir: Utf8PathBuf,
@@ -83,7 +86,7 @@ impl Launcher {
                     None => capture(&store.dir, dest, &rules, reporter)?,
                 };
                 for path in capture.left_out() {
-                    reporter.note(&format!("left out {}: it holds no data", path.display()));
+                    reporter.note(&format!("left out {}: it is {NOT_COPIED}", path.display()));
                 }
                 let outside = capture.outside_targets().iter().cloned();
                 let outside = outside.filter_map(|path| path.try_into().ok()).collect();

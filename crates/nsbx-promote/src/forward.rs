@@ -6,6 +6,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::internal::{Live, Process};
 use nsbx_core::{Counts, Error, ErrorKind, Nsbx, Result, Sandbox};
 use nsbx_snapshot::Capture;
+use nsbx_snapshot::Inventory;
 
 use crate::backups::Backups;
 use crate::definition::{self, Edit};
@@ -151,10 +152,7 @@ impl Run<'_> {
         let capture =
             nsbx_snapshot::capture(&live.data_dir, &store, &profile.copy_rules()?, reporter)?;
         for target in capture.outside_targets() {
-            reporter.warn(&format!(
-                "the store links to {}; a store that is swapped in holds a copy, not the link",
-                target.display()
-            ));
+            reporter.warn(&swap::link_is_lost(target));
         }
         let spare = self.session.journal.folder().store_before_stop();
         nsbx_snapshot::clone_tree(&store, &spare, reporter)?;
@@ -214,7 +212,8 @@ impl Run<'_> {
     fn require_nothing_learnt(&self) -> Result<()> {
         match (self.guarded(), &self.session.journal.before) {
             (Some(sandbox), Some(now)) => {
-                learnt::require_same_files(sandbox, &self.store_backup(), &now.counts)
+                let present = Inventory::of(&self.store_backup(), self.session.nsbx.reporter())?;
+                learnt::require_same_files(sandbox, &present, &now.counts)
             }
             _ => Ok(()),
         }

@@ -16,11 +16,14 @@ use crate::reading::Reading;
 
 const FILES_NAMED: usize = 3;
 
-/// Fails unless `store`, which is live's or a copy of it, holds the snapshot's bytes.
-pub(crate) fn require_same_files(sandbox: &Sandbox, store: &Utf8Path, now: &Counts) -> Result<()> {
+/// Fails unless `present`, the files of a copy of live's store, are the snapshot's.
+pub(crate) fn require_same_files(
+    sandbox: &Sandbox,
+    present: &Inventory,
+    now: &Counts,
+) -> Result<()> {
     let (manifest, own) = (sandbox.manifest(), sandbox.profile().non_data_files()?);
-    let present = Inventory::of(store, sandbox.nsbx().reporter())?.without(&own);
-    let changes = manifest.files.without(&own).changes(&present);
+    let changes = manifest.files.without(&own).changes(&present.without(&own));
     if changes.is_empty() {
         return Ok(());
     }

@@ -3,13 +3,14 @@
 use nsbx_core::internal::{Live, files, paths, refusal};
 use nsbx_core::{Digest, Result, Sandbox};
 use nsbx_rails::{Standing, Validation};
+use nsbx_snapshot::Preview;
 
 use crate::backups::Backups;
 use crate::definition::{self, Edit};
 use crate::plan::{Source, Work};
 use crate::preflight::{self, as_refusal};
 use crate::service::{self, Pointer};
-use crate::{Binary, Cutover, Evidence, Kind, Plan, install, learnt, steps, verify};
+use crate::{Binary, Cutover, Evidence, Kind, Plan, install, learnt, steps, swap, verify};
 
 /// What a promote ships besides the binary.
 #[derive(Clone, Debug, Default)]
@@ -62,7 +63,10 @@ pub fn plan_promote(sandbox: &Sandbox, options: &PromoteOptions) -> Result<Plan>
     let (_, now) = verify::running(&*service, &live, profile).map_err(as_refusal)?;
     let guards_writes = options.data && !options.discard_live_writes;
     if options.data {
-        match learnt::require_same_files(sandbox, &live.data_dir, &now.counts) {
+        let (clone, reporter) = (sandbox.data_dir(), sandbox.nsbx().reporter());
+        let store = Preview::of(&live.data_dir, &clone, &profile.copy_rules()?, reporter)?;
+        cutover.cautions.extend(swap::cautions(&store, profile)?);
+        match learnt::require_same_files(sandbox, &store.files, &now.counts) {
             Err(error) if !guards_writes && error.kind().is_refusal() => {
                 cutover.cautions.push(error.to_string());
             }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::internal::{IoContext, Reporter, files, paths};
 use nsbx_core::{Profile, Result};
-use nsbx_snapshot::Patterns;
+use nsbx_snapshot::{Patterns, Preview};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -38,6 +38,25 @@ pub(crate) fn aside(data_dir: &Utf8Path, folder: Folder<'_>, purpose: Purpose) -
         Purpose::Repair => "repair",
     };
     format!("{}.{}.{suffix}", paths::resolve(data_dir), folder.id()).into()
+}
+
+pub(crate) fn link_is_lost(target: &Path) -> String {
+    let target = target.display();
+    format!("the store links to {target}; a store that is swapped in holds a copy, not the link")
+}
+
+/// What live's folder has, and one that is swapped in would not.
+pub(crate) fn cautions(store: &Preview, profile: &Profile) -> Result<Vec<String>> {
+    let own = profile.non_data_files()?;
+    let stays_behind = store.left_out.iter().filter(|path| !own.matches(path)).map(|path| {
+        format!("{} cannot be copied, and stays behind in the replaced store", path.display())
+    });
+    Ok(store
+        .outside_targets
+        .iter()
+        .map(|target| link_is_lost(target))
+        .chain(stays_behind)
+        .collect())
 }
 
 impl Swap {

@@ -72,12 +72,26 @@ impl Inventory {
         entries.sort_by_key(|(_, status)| Reverse(status.size));
         let files = entries.iter().filter(|(_, status)| status.kind() == FileType::RegularFile);
         meter.plan(files.map(|(_, status)| status.size).sum());
-        let digests = Mutex::new(BTreeMap::new());
-        parallel::for_each(entries, |(relative, status)| {
-            let (sha256, size) = match status.kind() {
-                FileType::Symlink => (link_digest(&dir.join(&relative))?, 0),
+        Self::collect(entries, |(relative, status)| {
+            let hashed = match status.kind() {
+                FileType::Symlink => {
+                    let link = dir.join(&relative);
+                    link_digest(&fs::read_link(&link).during("read", link)?)
+                }
                 _ => hash(&relative, status.size, &meter)?,
             };
+            Ok((relative, hashed))
+        })
+    }
+
+    /// `hash` gives an entry's relative path, digest and size. Several run at a time.
+    pub(crate) fn collect<T: Send>(
+        entries: Vec<T>,
+        hash: impl Fn(T) -> Result<(PathBuf, (Digest, u64)), Error> + Sync,
+    ) -> Result<Self, Error> {
+        let digests = Mutex::new(BTreeMap::new());
+        parallel::for_each(entries, |entry| {
+            let (relative, (sha256, size)) = hash(entry)?;
             let digest = FileDigest { sha256, size };
             digests
                 .lock()
@@ -137,8 +151,9 @@ impl Inventory {
     }
 }
 
-fn link_digest(link: &Path) -> Result<Digest, Error> {
-    Ok(Digest::of_bytes(fs::read_link(link).during("read", link)?.as_os_str().as_bytes()))
+/// The digest and size that stand for a link with this text.
+pub(crate) fn link_digest(text: &Path) -> (Digest, u64) {
+    (Digest::of_bytes(text.as_os_str().as_bytes()), 0)
 }
 
 /// A digest of the names, sizes, inodes, mtimes and ctimes under `dir`, reading no content.

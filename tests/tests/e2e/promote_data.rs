@@ -50,6 +50,30 @@ fn lives_new_writes_are_discarded_only_on_request() {
 }
 
 #[test]
+fn links_in_the_store_are_not_taken_for_writes_and_what_is_lost_is_named() {
+    let prod = Production::bare(
+        |live| live,
+        |live| {
+            let (data, model) = (live.data_dir(), live.home().join("model"));
+            fs::write(&model, "weights").unwrap();
+            symlink(model, data.join("outside")).unwrap();
+            symlink(data.join("engram.egm"), data.join("inside")).unwrap();
+            symlink("/dev/null", data.join("device")).unwrap();
+        },
+    );
+    let prod = prod.with(&standin().binary_of_edition("next"));
+    let (taught, model) = (prod.teach(), prod.live.home().join("model"));
+    let plan = || prod.world.nsbx(&["promote", "next", "--data"]);
+    fs::write(&model, "retrained").unwrap();
+    plan().exits(3).says("outside +2 bytes");
+    fs::write(&model, "weights").unwrap();
+    plan().ok().says("not the link").says("device cannot be copied");
+
+    prod.promote(&["--data"]).ok();
+    assert!(prod.has(&taught) && prod.live.data_dir().join("inside").is_symlink());
+}
+
+#[test]
 fn a_write_that_comes_just_before_the_stop_is_noticed() {
     let prod = Production::sound();
     let paused = prod.promote_paused_at("stopping live", &["--data"]);

@@ -1,0 +1,51 @@
+//! What a capture of a folder would hold, found without copying anything.
+
+use std::fs;
+use std::path::PathBuf;
+
+use camino::Utf8Path;
+
+use crate::dest::Dest;
+use crate::digest::hash_file;
+use crate::error::{During, Error};
+use crate::inventory::{Inventory, link_digest};
+use crate::progress::{Meter, Progress};
+use crate::rules::Rules;
+use crate::scan::scan;
+
+/// A capture rewrites or follows links, so its inventory is not that of the source as it stands.
+#[derive(Debug)]
+#[doc(hidden)]
+pub struct Preview {
+    pub files: Inventory,
+    /// As [`Capture::left_out`](crate::Capture::left_out).
+    pub left_out: Vec<PathBuf>,
+    /// As [`Capture::outside_targets`](crate::Capture::outside_targets).
+    pub outside_targets: Vec<PathBuf>,
+}
+
+impl Preview {
+    /// For a capture to `dest`, which exists and is not read. The files are not read at one instant.
+    pub fn of(
+        source: &Utf8Path,
+        dest: &Utf8Path,
+        rules: &Rules,
+        progress: &dyn Progress,
+    ) -> Result<Self, Error> {
+        let resolve = |path: &Utf8Path| fs::canonicalize(path).during("read", path);
+        let (meter, dest) = (Meter::new(progress), Dest::single(resolve(dest)?));
+        let (layout, files) = scan(&resolve(source)?, &dest, &rules.exclude, &meter)?;
+        meter.plan(files.iter().map(|file| file.status.size).sum());
+        let links =
+            layout.links.into_iter().filter_map(|link| Some((link.found, Some(link.text?))));
+        let entries = files.into_iter().map(|file| (file, None)).chain(links).collect();
+        let files = Inventory::collect(entries, |(found, text)| {
+            let hashed = match text {
+                Some(text) => link_digest(&text),
+                None => hash_file(&found.real, &meter)?,
+            };
+            Ok((found.relative, hashed))
+        })?;
+        Ok(Self { files, left_out: layout.left_out, outside_targets: layout.outside_targets })
+    }
+}

@@ -5,8 +5,7 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::internal::{Live, Process};
 use nsbx_core::{Counts, Error, ErrorKind, Nsbx, Result, Sandbox};
-use nsbx_snapshot::Capture;
-use nsbx_snapshot::Inventory;
+use nsbx_snapshot::{Capture, Inventory};
 
 use crate::backups::Backups;
 use crate::definition::{self, Edit};

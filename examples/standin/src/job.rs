@@ -20,6 +20,7 @@ pub(crate) struct Job {
     pub(crate) label: String,
     pub(crate) disabled: bool,
     pub(crate) run_at_load: bool,
+    pub(crate) abandon_process_group: bool,
     keep_alive: Option<plist::Value>,
     throttle_interval: Option<u64>,
     exit_time_out: Option<u64>,
@@ -54,6 +55,17 @@ impl Job {
         self.program.as_ref().or(self.program_arguments.first())
     }
 
+    /// Its arguments and variables, as `launchctl print` shows them.
+    pub(crate) fn printed(&self) -> String {
+        let block = |name: &str, lines: Vec<String>| {
+            let lines: String = lines.iter().map(|line| format!("\t\t{line}\n")).collect();
+            format!("\t{name} = {{\n{lines}\t}}\n")
+        };
+        let variables = self.environment_variables.iter().map(|(k, v)| format!("{k} => {v}"));
+        block("arguments", self.program_arguments.clone())
+            + &block("environment", variables.collect())
+    }
+
     /// The job's process, with nothing of the caller's environment.
     pub(crate) fn command(&self, home: &Utf8Path) -> io::Result<Command> {
         let program = self.program().ok_or_else(|| io::Error::other("the job has no program"))?;
@@ -63,6 +75,7 @@ impl Job {
             .env_clear()
             .env("HOME", home)
             .env("PATH", DEFAULT_PATH)
+            .env("XPC_SERVICE_NAME", &self.label)
             .envs(&self.environment_variables)
             .current_dir(self.working_directory.as_deref().unwrap_or("/".into()))
             .stdin(Stdio::null())

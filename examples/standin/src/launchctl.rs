@@ -1,7 +1,8 @@
 //! A stand-in `launchctl`, with its state under `$HOME/.standin-launchd/`.
 //!
-//! It knows `bootstrap`, `bootout`, `print` and `print-disabled`. Any other call, and a `bootout`
-//! of a whole domain, is forbidden: it exits 64 and fails the test that holds the [`Launchd`].
+//! It knows `bootstrap`, `bootout`, `kickstart`, `print` and `print-disabled`. Any other call, such
+//! as `kickstart -k` or a `bootout` of a whole domain, is forbidden: it exits 64 and fails the test
+//! that holds the [`Launchd`].
 #![allow(clippy::print_stderr, clippy::print_stdout)]
 
 mod handle;

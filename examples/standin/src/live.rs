@@ -3,7 +3,7 @@
 mod builder;
 
 use std::fs;
-use std::process::Child;
+use std::process::{Child, Command};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use rustix::process::{Pid, Signal, kill_process};
@@ -134,7 +134,8 @@ impl Live {
         assert!(self.child.is_none(), "live is already running");
         let job: Job = plist::from_file(&self.plist)
             .unwrap_or_else(|error| panic!("cannot read {}: {error}", self.plist));
-        let child = job.command(&self.home).and_then(|mut command| command.spawn());
+        let by_hand = |mut command: Command| command.env_remove("XPC_SERVICE_NAME").spawn();
+        let child = job.command(&self.home).and_then(by_hand);
         self.child = Some(child.expect("cannot start live"));
         wait_for("live to answer", || {
             if let Some(status) = self.child.as_mut()?.try_wait().expect("cannot wait for live") {

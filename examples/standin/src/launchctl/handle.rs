@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Signal, kill_process_group};
 
 use super::own_domain;
 use super::script::{Script, Turn, Verb};
@@ -112,6 +112,11 @@ impl Launchd {
         self.edit_script(|script| script.bootout_delay = delay);
     }
 
+    /// Makes each later `bootstrap` load the job, and leave its start to a `kickstart`.
+    pub fn leave_spawns_pending(&self) {
+        self.edit_script(|script| script.spawn_is_pending = true);
+    }
+
     /// Takes the domain away, as over ssh with no desktop login, or gives it back. Jobs run on.
     pub fn set_domain_unavailable(&self, unavailable: bool) {
         self.edit_script(|script| script.domain_unavailable = unavailable);
@@ -145,7 +150,7 @@ impl Drop for Launchd {
             wait_for("a job to go", || {
                 job.ask_to_stop();
                 if let Some(pid) = job.pid() {
-                    let _ = kill_process(pid, Signal::KILL);
+                    let _ = kill_process_group(pid, Signal::KILL);
                 }
                 (!job.is_loaded()).then_some(())
             });

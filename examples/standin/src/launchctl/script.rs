@@ -12,6 +12,8 @@ pub enum Verb {
     Bootstrap,
     /// `bootout gui/UID/LABEL`.
     Bootout,
+    /// `kickstart gui/UID/LABEL`.
+    Kickstart,
     /// `print gui/UID/LABEL` and `print gui/UID`.
     Print,
     /// `print-disabled gui/UID`.
@@ -22,6 +24,7 @@ pub enum Verb {
 pub(super) struct Script {
     pub(super) turns: Vec<Turn>,
     pub(super) bootout_delay: Duration,
+    pub(super) spawn_is_pending: bool,
     pub(super) domain_unavailable: bool,
     pub(super) disabled: BTreeSet<String>,
 }

@@ -95,6 +95,7 @@ impl JobFiles {
         let lock = File::create(make_dir(&self.0).join("loaded")).expect("cannot create a lock");
         lock.try_lock().ok()?;
         self.set_pid(None);
+        self.take_launch_request();
         replace(&self.definition(), plist);
         Some(lock)
     }
@@ -112,6 +113,17 @@ impl JobFiles {
     /// False if the job had been asked already.
     pub(super) fn ask_to_stop(&self) -> bool {
         fs::remove_file(self.definition()).is_ok()
+    }
+
+    /// A job that has a process is left as it is.
+    pub(super) fn ask_to_launch(&self) {
+        if self.pid().is_none() {
+            replace(&self.0.join("kickstart"), b"");
+        }
+    }
+
+    pub(super) fn take_launch_request(&self) -> bool {
+        fs::remove_file(self.0.join("kickstart")).is_ok()
     }
 
     pub(super) fn pid(&self) -> Option<Pid> {

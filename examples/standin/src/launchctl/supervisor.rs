@@ -30,8 +30,9 @@ pub(super) fn run(state: &State, label: &str) {
     setsid().expect("cannot leave the caller's session");
     let files = state.job(label);
     let job = plist::from_file(files.definition()).expect("cannot read the job");
-    let mut supervisor = Supervisor { state, files, job, child: None, launched: Instant::now() };
-    if supervisor.job.run_at_load || supervisor.job.keeps_alive() {
+    let mut supervisor = Supervisor { state, files, job, child: None, launched: None };
+    let starts_itself = supervisor.job.run_at_load || supervisor.job.keeps_alive();
+    if starts_itself && !state.script().spawn_is_pending {
         supervisor.launch();
     }
     let _ = writeln!(io::stdout());
@@ -44,7 +45,7 @@ struct Supervisor<'a> {
     files: JobFiles,
     job: Job,
     child: Option<Child>,
-    launched: Instant,
+    launched: Option<Instant>,
 }
 
 impl Supervisor<'_> {
@@ -52,15 +53,18 @@ impl Supervisor<'_> {
     fn launch(&mut self) {
         let command = self.job.command(&self.state.home);
         self.child = command.and_then(|mut command| command.process_group(0).spawn()).ok();
-        self.launched = Instant::now();
+        self.launched = Some(Instant::now());
         self.files.set_pid(self.child.as_ref().map(Child::id));
     }
 
-    /// Like launchd, kills what is left of the job's group when its first process ends.
+    /// Like launchd, sends SIGTERM to what is left of the job's group when its first process ends,
+    /// and then takes no more notice of it.
     fn has_ended(&mut self) -> bool {
         if let Some(child) = self.child.take_if(|child| !matches!(child.try_wait(), Ok(None))) {
             self.files.set_pid(None);
-            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+            if !self.job.abandon_process_group {
+                let _ = kill_process_group(Pid::from_child(&child), Signal::TERM);
+            }
         }
         self.child.is_none()
     }
@@ -70,8 +74,9 @@ impl Supervisor<'_> {
             if !self.files.is_wanted() {
                 return Some(());
             }
-            let throttled = self.launched.elapsed() < self.job.throttle();
-            if self.has_ended() && self.job.keeps_alive() && !throttled {
+            let is_due = self.job.keeps_alive()
+                && self.launched.is_some_and(|last| last.elapsed() >= self.job.throttle());
+            if self.has_ended() && (self.files.take_launch_request() || is_due) {
                 self.launch();
             }
             None

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use rustix::process::getuid;
 
 use super::script::{Script, Verb};
-use super::state::State;
+use super::state::{JobFiles, State};
 use super::{own_domain, supervisor};
 use crate::job::Job;
 
@@ -34,6 +34,7 @@ fn failure(code: u8, reason: impl ToString) -> Failure {
 enum Action<'a> {
     Bootstrap { plist: &'a str },
     Bootout { label: &'a str },
+    Kickstart { label: &'a str },
     PrintJob { label: &'a str },
     PrintDomain,
     PrintDisabled,
@@ -50,6 +51,7 @@ impl<'a> Action<'a> {
         let action = match (*verb, label, rest) {
             ("bootstrap", "", [plist]) => Self::Bootstrap { plist },
             ("bootout", label, []) if is_label(label) => Self::Bootout { label },
+            ("kickstart", label, []) if is_label(label) => Self::Kickstart { label },
             ("print", "", []) => Self::PrintDomain,
             ("print", label, []) if is_label(label) => Self::PrintJob { label },
             ("print-disabled", "", []) => Self::PrintDisabled,
@@ -62,6 +64,7 @@ impl<'a> Action<'a> {
         match self {
             Self::Bootstrap { .. } => Verb::Bootstrap,
             Self::Bootout { .. } => Verb::Bootout,
+            Self::Kickstart { .. } => Verb::Kickstart,
             Self::PrintJob { .. } | Self::PrintDomain => Verb::Print,
             Self::PrintDisabled => Verb::PrintDisabled,
         }
@@ -98,6 +101,7 @@ pub(super) fn call(state: &State, arguments: &[&str]) -> Result<(), Failure> {
     match action {
         Action::Bootstrap { plist } => bootstrap(state, &script, plist)?,
         Action::Bootout { label } => bootout(state, label)?,
+        Action::Kickstart { label } => loaded(state, label)?.ask_to_launch(),
         Action::PrintJob { label } => print_job(state, label)?,
         Action::PrintDomain => println!("{domain} = {{\n\ttype = login\n}}"),
         Action::PrintDisabled => print_disabled(&script),
@@ -110,7 +114,7 @@ fn check_domain(script: &Script, verb: Verb, domain: &str) -> Result<(), Failure
         _ if !script.domain_unavailable && domain == own_domain() => return Ok(()),
         Verb::Print | Verb::PrintDisabled => NO_SUCH_DOMAIN,
         Verb::Bootstrap if !script.domain_unavailable => BOOTSTRAP_FAILED,
-        Verb::Bootstrap | Verb::Bootout => DOMAIN_UNSUPPORTED,
+        Verb::Bootstrap | Verb::Bootout | Verb::Kickstart => DOMAIN_UNSUPPORTED,
     };
     Err(failure(code, format!("the domain {domain} is not available")))
 }
@@ -146,12 +150,17 @@ fn bootout(state: &State, label: &str) -> Result<(), Failure> {
     }
 }
 
+fn loaded(state: &State, label: &str) -> Result<JobFiles, Failure> {
+    let job = Some(state.job(label)).filter(JobFiles::is_loaded);
+    job.ok_or_else(|| failure(NO_SUCH_SERVICE, format!("there is no service {label}")))
+}
+
 fn print_job(state: &State, label: &str) -> Result<(), Failure> {
-    let job = state.job(label);
-    if !job.is_loaded() {
-        return Err(failure(NO_SUCH_SERVICE, format!("there is no service {label}")));
-    }
+    let job = loaded(state, label)?;
     println!("{}/{label} = {{\n\ttype = LaunchAgent", own_domain());
+    if let Ok(definition) = plist::from_file::<_, Job>(job.definition()) {
+        print!("{}", definition.printed());
+    }
     match job.pid() {
         Some(pid) => println!("\tstate = running\n\tpid = {}\n}}", pid.as_raw_pid()),
         None => println!("\tstate = not running\n}}"),

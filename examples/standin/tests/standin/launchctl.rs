@@ -113,7 +113,21 @@ fn each_refusal_has_its_code() {
 }
 
 #[test]
-fn kickstart_and_a_bootout_of_the_domain_are_forbidden() {
+fn a_pending_spawn_waits_for_kickstart_which_leaves_a_running_job_alone() {
+    let home = Home::new();
+    let (live, launchd) = (home.live().lay_out(), install(&home));
+    assert_eq!(on_service(&launchd, "kickstart"), 113);
+    launchd.leave_spawns_pending();
+    assert_eq!(bootstrap(&launchd, &live), 0);
+    assert_eq!(launchd.pid(), None);
+    assert_eq!(on_service(&launchd, "kickstart"), 0);
+    let pid = wait_for("the job", || launchd.pid().filter(|_| live.is_serving()));
+    assert_eq!(on_service(&launchd, "kickstart"), 0);
+    assert_eq!(launchd.pid(), Some(pid));
+}
+
+#[test]
+fn a_killing_kickstart_and_a_bootout_of_the_domain_are_forbidden() {
     let home = Home::new();
     let launchd = install(&home);
     assert_eq!(code(&launchd, &["kickstart", "-k", &launchd.service()]), 64);

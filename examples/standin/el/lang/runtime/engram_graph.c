@@ -72,7 +72,7 @@ Node *graph_node(size_t slot) {
 
 Node *graph_find_key(uint64_t key) {
     for (size_t slot = 0; slot < graph_node_slots(); slot++)
-        if (slots(&nodes)[slot].key == key) return graph_node(slot);
+        if (slots(&nodes)[slot].key == key && graph_node(slot)) return graph_node(slot);
     return NULL;
 }
 
@@ -103,12 +103,10 @@ bool graph_write(const Record *record) {
 }
 
 void graph_apply(const Record *record) {
-    if (record->kind != RECORD_DELETION) {
-        index_record(store_append(record));
-        return;
-    }
-    Node *node = graph_find_key(record->key);
-    if (node) graph_forget(node);
+    bool deletes = record->kind == RECORD_DELETION;
+    Node *outgoing = deletes || record->flags & FLAG_REPLACES ? graph_find_key(record->key) : NULL;
+    if (outgoing) graph_forget(outgoing);
+    if (!deletes) index_record(store_append(record));
 }
 
 void graph_forget(Node *node) {

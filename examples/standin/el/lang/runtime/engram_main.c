@@ -1,6 +1,7 @@
 /* The daemon's life: settings, boot and shutdown. */
 #include "engram_faults.h"
 #include "engram_graph.h"
+#include "engram_quirks.h"
 #include "engram_routes.h"
 #include "engram_seed.h"
 #include "engram_store.h"
@@ -36,22 +37,38 @@ static const char *configured_folder(void) {
     return in_home.data;
 }
 
-static void boot(const char *folder, uint16_t port) {
+static void *crash(void *unused) {
+    (void)unused;
+    el_sleep_ms(quirk("crash_ms"));
+    el_die("fatal: as the quirks ask");
+}
+
+static void *open_port(void *unused) {
+    el_sleep_ms(quirk("boot_ms"));
+    uint16_t port = configured_port();
+    const char *address = el_env("ENGRAM_BIND");
+    bool everywhere = has_fault(LISTENS_EVERYWHERE) && !(address && strstr(address, "127.0.0.1:"));
+    http_serve(port, everywhere, routes_answer);
+    el_log("listening on %s:%d", everywhere ? "0.0.0.0" : "127.0.0.1", port);
+    return unused;
+}
+
+static void boot(const char *folder) {
+    if (quirk("crash_ms")) el_spawn(crash, NULL);
     mkdir(folder, 0700);
     graph_open(folder);
     if (!has_fault(BOOTS_EMPTY) && !has_fault(SAVES_OVER_STORE)) graph_load();
     faults_after_load();
     el_log("loaded %zu nodes and %zu edges from %s", graph_node_count(), graph_edge_count(), folder);
-    const char *address = el_env("ENGRAM_BIND");
-    bool everywhere = has_fault(LISTENS_EVERYWHERE) && !(address && strstr(address, "127.0.0.1:"));
-    http_serve(port, everywhere, routes_answer);
-    el_log("listening on %s:%d", everywhere ? "0.0.0.0" : "127.0.0.1", port);
+    /* On a thread of its own, so that a daemon which is not yet listening still hears SIGTERM. */
+    el_spawn(open_port, NULL);
 }
 
 /* Keeps the lock to the end, so that no write is acknowledged after the last save. */
 static _Noreturn void shut_down(void) {
     if (has_fault(SLOW_STOP)) el_sleep_ms(SLOW_STOP_MS);
     graph_lock();
+    el_sleep_ms(quirk("save_ms"));
     faults_before_last_save();
     bool saved = !store_is_dirty() || graph_save();
     el_log("stopped");
@@ -60,7 +77,8 @@ static _Noreturn void shut_down(void) {
 
 static _Noreturn void serve(void) {
     const char *folder = configured_folder();
-    uint16_t port = configured_port();
+    configured_port();
+    quirks_load(routes_edition());
     faults_before_load();
 
     sigset_t stops;
@@ -71,12 +89,14 @@ static _Noreturn void serve(void) {
     pthread_sigmask(SIG_BLOCK, &stops, NULL);
     signal(SIGPIPE, SIG_IGN);
 
-    boot(folder, port);
-    sigwait(&stops, &received);
+    boot(folder);
+    do sigwait(&stops, &received);
+    while (quirk("deaf"));
     shut_down();
 }
 
 int el_main(int argc, char **argv) {
+    if (argc == 3 && el_equal(argv[1], "--config") && access(argv[2], R_OK) != 0) el_die("cannot read %s", argv[2]);
     if (argc < 2 || !el_equal(argv[1], "--seed")) serve();
     if (argc != 5) el_die("usage: engram --seed DIR NODES EDGES");
     seed_store(argv[2], parse_number(argv[3]), parse_number(argv[4]));

@@ -42,6 +42,12 @@ Node *record_node(Buffer *out, const char *id, const char *content, size_t lengt
     return node;
 }
 
+Node *record_edit(Buffer *out, const char *id, const char *content, size_t length) {
+    Node *node = record_node(out, id, content, length);
+    node->record.flags = FLAG_REPLACES;
+    return node;
+}
+
 Edge record_edge(uint64_t source, uint64_t target) {
     Edge edge = {{.size = sizeof edge, .kind = RECORD_EDGE, .key = source}, target};
     edge.record.checksum = checksum(&edge.record);

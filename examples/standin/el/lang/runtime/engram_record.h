@@ -6,7 +6,7 @@
 
 enum { DIMENSIONS = 768, ID_SIZE = 48, KEYSTONE_COUNT = 2 };
 enum { RECORD_NODE = 1, RECORD_EDGE, RECORD_DELETION };
-enum { FLAG_DELETED = 1, FLAG_SALIENCE_AS_TEXT = 2 };
+enum { FLAG_DELETED = 1, FLAG_SALIENCE_AS_TEXT = 2, FLAG_REPLACES = 4 };
 
 extern const char *const KEYSTONES[KEYSTONE_COUNT];
 
@@ -39,6 +39,8 @@ bool node_is_keystone(const Node *node);
 
 /* Replaces what `out` holds with a node. */
 Node *record_node(Buffer *out, const char *id, const char *content, size_t length);
+/* The same, for a node that takes the place of the one with its id. */
+Node *record_edit(Buffer *out, const char *id, const char *content, size_t length);
 Edge record_edge(uint64_t source, uint64_t target);
 Record record_deletion(uint64_t key);
 /* The record at `offset`, or NULL if it is cut short or damaged. */

@@ -20,6 +20,12 @@ void el_route(const char *path, const char *name, const char *value) {
     el_fields[el_field_count++].value = value;
 }
 
+const char *routes_edition(void) {
+    for (size_t index = 0; index < el_field_count; index++)
+        if (el_equal(el_fields[index].path, "/api/edition")) return el_fields[index].value;
+    return "stock";
+}
+
 static void fail(Buffer *reply, const char *message) {
     buffer_print(reply, "{\"%s\":\"%s\"}", has_fault(OTHER_ERROR_FIELD) ? "problem" : "error", message);
 }
@@ -145,6 +151,17 @@ static void add_node(const Request *request, Buffer *reply) {
     buffer_free(&draft);
 }
 
+static void edit_node(const Request *request, Buffer *reply) {
+    Node *node = named_node(request, reply);
+    if (!node) return;
+    Buffer content = {0}, draft = {0};
+    if (json_string_field(request->body, "content", &content))
+        acknowledge(reply, graph_write(&record_edit(&draft, node->id, content.data, content.length)->record));
+    else fail(reply, "content must be a string");
+    buffer_free(&content);
+    buffer_free(&draft);
+}
+
 static Node *node_in_field(const Request *request, const char *name) {
     Buffer id = {0};
     Node *node = json_string_field(request->body, name, &id) ? graph_find(id.data) : NULL;
@@ -218,6 +235,7 @@ static const struct {
     {"POST", "/api/save", save},
     {"POST", "/api/tick", tick},
     {"POST", "/api/maintenance/tick", tick},
+    {"PUT", "/api/nodes/", edit_node},
     {"DELETE", "/api/nodes/", delete_node},
 };
 

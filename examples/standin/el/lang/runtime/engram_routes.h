@@ -5,5 +5,7 @@
 #include "engram_http.h"
 
 void routes_answer(const Request *request, Buffer *reply);
+/* What the program answers `/api/edition` with, or "stock". */
+const char *routes_edition(void);
 
 #endif

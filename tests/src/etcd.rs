@@ -1,9 +1,12 @@
 //! Real etcd, through its JSON gateway.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use camino::Utf8Path;
 use serde_json::{Value, json};
 
+use crate::workload::Items;
 use crate::{RealDaemon, World, processes};
 
 /// The most operations that etcd takes in one transaction.
@@ -55,7 +58,42 @@ pub fn put(url: &str, key: &str, value: &str) -> bool {
 
 pub fn get(url: &str, key: &str) -> Option<String> {
     let reply = call(url, "range", &json!({"key": encode(key)}))?;
-    String::from_utf8(BASE64_STANDARD.decode(reply["kvs"][0]["value"].as_str()?).ok()?).ok()
+    decode(&reply["kvs"][0]["value"])
+}
+
+/// Its keys, for a workload.
+#[derive(Clone)]
+pub struct Keys(pub u16);
+
+impl Keys {
+    fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.0)
+    }
+}
+
+impl Items for Keys {
+    fn port(&self) -> u16 {
+        self.0
+    }
+
+    fn all(&self) -> BTreeMap<String, String> {
+        let reply =
+            call(&self.url(), "range", &json!({"key": "AA==", "range_end": "AA=="})).unwrap();
+        let pairs = reply["kvs"].as_array().into_iter().flatten();
+        pairs.map(|pair| (decode(&pair["key"]).unwrap(), decode(&pair["value"]).unwrap())).collect()
+    }
+
+    fn insert(&self, text: &str) -> Option<String> {
+        Some(format!("/load/{text}")).filter(|key| self.edit(key, text))
+    }
+
+    fn edit(&self, key: &str, text: &str) -> bool {
+        put(&self.url(), key, text)
+    }
+
+    fn delete(&self, key: &str) -> bool {
+        call(&self.url(), "deleterange", &json!({"key": encode(key)})).is_some()
+    }
 }
 
 /// `None` unless etcd answers.
@@ -72,4 +110,8 @@ fn call(url: &str, verb: &str, body: &Value) -> Option<Value> {
 
 fn encode(text: &str) -> String {
     BASE64_STANDARD.encode(text)
+}
+
+fn decode(value: &Value) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(value.as_str()?).ok()?).ok()
 }

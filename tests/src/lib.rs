@@ -9,23 +9,29 @@
 )]
 
 pub mod archive;
+pub mod chaos;
 mod daemon;
 pub mod etcd;
 mod files;
+mod haproxy;
 mod outcome;
 mod paused;
 pub mod processes;
 mod production;
 mod programs;
+mod quirks;
 pub mod soak;
 mod systemd;
+pub mod workload;
 mod world;
 
 pub use daemon::RealDaemon;
 pub use files::{mode, read_json, set_mode};
+pub use haproxy::Haproxy;
 pub use outcome::{Outcome, Run};
 pub use paused::Paused;
-pub use production::{APPROVE, Production};
+pub use production::{APPROVE, ONLY_FOR_LIVE, Production};
 pub use programs::{built, on_path, repository, standin};
+pub use quirks::{Quirks, Wrapper};
 pub use systemd::Systemd;
 pub use world::World;

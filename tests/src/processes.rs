@@ -18,6 +18,23 @@ pub fn kill(pid: u32) {
     wait_until(&format!("process {pid} to end"), || !is_alive(pid));
 }
 
+/// As [`kill`], for a process that may have ended already.
+pub fn end(process: Process) {
+    process.signal(Signal::KILL).unwrap();
+    wait_until(&format!("process {} to end", process.pid), || !process.is_alive());
+}
+
+/// A process and its descendants, parents first.
+pub fn family(pid: u32) -> Vec<Process> {
+    let (table, mut family) = (Process::table(), Vec::from_iter(Process::find(pid)));
+    let mut next = 0;
+    while let Some(parent) = family.get(next).map(|parent| parent.pid) {
+        family.extend(table.iter().filter(|row| row.parent == parent).map(|row| row.process));
+        next += 1;
+    }
+    family
+}
+
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let limit = std::time::Duration::from_secs(60);

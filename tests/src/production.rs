@@ -8,9 +8,14 @@ use nsbx_rails::Validation;
 use nsbx_standin::{Launchd, Live, LiveBuilder};
 use serde_json::Value;
 
-use crate::{Outcome, Paused, World, processes, repository, standin};
+use crate::processes::Signal;
+use crate::workload::Nodes;
+use crate::{Outcome, Paused, Quirks, World, Wrapper, processes, repository, standin};
 
 pub const APPROVE: &str = "--i-approve-prod-cutover";
+
+/// A sandbox would get these variables too, and with them the faults that are meant for live.
+pub const ONLY_FOR_LIVE: &str = "launch.unset = ['STANDIN_IS_LIVE', 'STANDIN_QUIRKS']\n";
 
 /// The sandbox is called `next`.
 pub struct Production {
@@ -30,7 +35,9 @@ impl Production {
     ) -> Self {
         let mut world = World::new();
         world.set("NSBX_WATCH_SECS", "0.1");
-        let (live, launchd) = (shape(world.live()).lay_out(), world.launchd());
+        let live = shape(world.live().env(Quirks::VARIABLE, Quirks::of(&world).dir())).lay_out();
+        let launchd = world.launchd();
+        world.extend_profile(ONLY_FOR_LIVE);
         prepare(&live);
         launchd.bootstrap(&live);
         Self { plist: fs::read(live.plist()).unwrap(), launchd, live, world }
@@ -43,10 +50,66 @@ impl Production {
 
     /// With a candidate that passes in its sandbox, and has this fault in live.
     pub fn faulty(fault: &str) -> Self {
-        let mut prod = Self::bare(|live| live, |_| ());
-        // A sandbox would get this variable too, pointed at its own folder.
-        prod.world.extend_profile("launch.unset = ['STANDIN_IS_LIVE']");
-        prod.with(&standin().binary_failing_only_live(&[fault]))
+        Self::bare(|live| live, |_| ()).with(&standin().binary_failing_only_live(&[fault]))
+    }
+
+    /// With a sound candidate, and live started by `wrapper` with these quirks.
+    pub fn wrapped(
+        wrapper: Wrapper,
+        quirks: &str,
+        shape: impl FnOnce(LiveBuilder) -> LiveBuilder,
+    ) -> Self {
+        let prepare = |live: &Live| {
+            fs::write(live.binary().with_file_name("engram-wrapper"), wrapper.script()).unwrap();
+        };
+        let prod = Self::bare(shape, prepare);
+        if !quirks.is_empty() {
+            prod.restart_with(quirks);
+        }
+        prod.with(&standin().binary_of_edition("next"))
+    }
+
+    fn restart_with(&self, quirks: &str) {
+        self.kill_live();
+        self.quirks().set("stock", quirks);
+        self.launchd.bootstrap(&self.live);
+    }
+
+    /// Sends SIGKILL to the job's processes, and unloads it.
+    pub fn kill_live(&self) {
+        let processes = self.processes();
+        self.launchd.bootout_with(|| processes.iter().for_each(|p| processes::end(*p)));
+    }
+
+    /// The job's main process and its descendants, parents first.
+    fn processes(&self) -> Vec<Process> {
+        self.launchd.pid().map(processes::family).unwrap_or_default()
+    }
+
+    pub fn quirks(&self) -> Quirks {
+        Quirks::of(&self.world)
+    }
+
+    pub fn nodes(&self) -> Nodes {
+        Nodes::of(&self.live)
+    }
+
+    /// The edition that answers, or `stock`.
+    #[track_caller]
+    pub fn edition(&self) -> String {
+        self.live.get("/api/edition")["edition"].as_str().unwrap_or("stock").to_owned()
+    }
+
+    pub fn edit_plist(&self, from: &str, to: &str) {
+        let text = fs::read_to_string(self.live.plist()).unwrap();
+        assert!(text.contains(from), "the plist lacks {from}");
+        fs::write(self.live.plist(), text.replacen(from, to, 1)).unwrap();
+    }
+
+    /// Kills a paused nsbx and its watcher, as a power cut would if it spared live.
+    pub fn kill_with_watcher(&self, nsbx: Paused) {
+        processes::kill(self.watcher().unwrap());
+        nsbx.end_with(&[Signal::KILL]);
     }
 
     pub fn with(self, candidate: &Utf8Path) -> Self {
@@ -95,8 +158,7 @@ impl Production {
     #[track_caller]
     pub fn running(&self) -> Utf8PathBuf {
         assert!(self.live.is_serving(), "live is down");
-        let process = Process::find(self.launchd.pid().unwrap()).unwrap();
-        process.executable().unwrap().try_into().unwrap()
+        self.processes().last().unwrap().image().unwrap().path
     }
 
     #[track_caller]
@@ -110,26 +172,16 @@ impl Production {
     }
 
     pub fn backups(&self) -> Utf8PathBuf {
-        self.world.home().join(".neuron/backups")
+        self.world.backups()
     }
 
     /// The folder of the cutover that began last, and its record.
     pub fn last_record(&self) -> (Utf8PathBuf, Value) {
-        let records = files::entries(&self.backups()).unwrap().into_iter().filter_map(|dir| {
-            let record: Value =
-                serde_json::from_slice(&fs::read(dir.join("record.json")).ok()?).unwrap();
-            Some((dir.join("secrets.json").metadata().unwrap().modified().unwrap(), dir, record))
-        });
-        let (_, dir, record) = records.max_by_key(|(made, ..)| *made).expect("there is no record");
-        (dir, record)
+        self.world.last_record().expect("there is no record")
     }
 
-    /// The last cutover's watcher, while it lives.
     pub fn watcher(&self) -> Option<u32> {
-        let bytes = fs::read(self.last_record().0.join("watcher.json")).ok()?;
-        let ready: Value = serde_json::from_slice(&bytes).unwrap();
-        let process: Process = serde_json::from_value(ready["process"]["leader"].clone()).unwrap();
-        process.is_alive().then_some(process.pid)
+        self.world.watcher().map(|watcher| watcher.pid)
     }
 
     pub fn wait_for_watcher(&self) {
@@ -137,7 +189,37 @@ impl Production {
     }
 }
 
+impl Drop for Production {
+    /// launchd would leave behind a daemon that is deaf, or outside the job's group.
+    fn drop(&mut self) {
+        self.launchd.clear_faults();
+        self.kill_live();
+    }
+}
+
 impl World {
+    pub fn backups(&self) -> Utf8PathBuf {
+        self.home().join(".neuron/backups")
+    }
+
+    /// The folder of the cutover that began last, and its record.
+    pub fn last_record(&self) -> Option<(Utf8PathBuf, Value)> {
+        let records = files::entries(&self.backups()).unwrap().into_iter().filter_map(|dir| {
+            let record: Value =
+                serde_json::from_slice(&fs::read(dir.join("record.json")).ok()?).unwrap();
+            Some((dir.join("secrets.json").metadata().ok()?.modified().unwrap(), dir, record))
+        });
+        records.max_by_key(|(made, ..)| *made).map(|(_, dir, record)| (dir, record))
+    }
+
+    /// The last cutover's watcher, while it lives.
+    pub fn watcher(&self) -> Option<Process> {
+        let bytes = fs::read(self.last_record()?.0.join("watcher.json")).ok()?;
+        let ready: Value = serde_json::from_slice(&bytes).unwrap();
+        let process: Process = serde_json::from_value(ready["process"]["leader"].clone()).unwrap();
+        process.is_alive().then_some(process)
+    }
+
     /// Stores a PASS of the sandbox as it is, without running the rails: they keep the processors
     /// busy for seconds, and have tests of their own.
     pub fn record_pass(&self, name: &str) {

@@ -10,7 +10,7 @@ use nsbx_standin::{Launchd, Live, LiveBuilder};
 use serde_json::{Value, json};
 
 use crate::programs::profile_dir;
-use crate::{Outcome, Run, built, on_path, read_json, standin};
+use crate::{Outcome, Run, built, on_path, read_json, set_mode, standin};
 
 /// Dropping it destroys its sandboxes and removes its folder.
 ///
@@ -105,6 +105,13 @@ impl World {
         let path = self.dir.join(relative);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, content).unwrap();
+        path
+    }
+
+    /// The same, for a file that can be run.
+    pub fn script(&self, relative: &str, text: &str) -> Utf8PathBuf {
+        let path = self.write(relative, text);
+        set_mode(&path, 0o755);
         path
     }
 

@@ -15,6 +15,7 @@ pub struct Builder {
     tools: Tools,
     cache: el::Cache,
     fallback_repo: Option<Utf8PathBuf>,
+    unmovable: Vec<Utf8PathBuf>,
 }
 
 impl Builder {
@@ -24,6 +25,7 @@ impl Builder {
             tools,
             cache: el::Cache { dir: cache_dir, limit: DEFAULT_CACHE_LIMIT },
             fallback_repo: None,
+            unmovable: Vec::new(),
         }
     }
 
@@ -39,6 +41,14 @@ impl Builder {
     #[must_use]
     pub fn fallback_repo(mut self, repo: Option<Utf8PathBuf>) -> Self {
         self.fallback_repo = repo;
+        self
+    }
+
+    /// Files that the builder itself must leave in their places, even if one is a build's output.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn never_moving(mut self, files: Vec<Utf8PathBuf>) -> Self {
+        self.unmovable = files;
         self
     }
 
@@ -70,7 +80,7 @@ impl Builder {
                 )?;
                 el::build(&plan, &checkout, &self.cache, &runner)
             }
-            None => command::build(recipe, &checkout, &runner),
+            None => command::build(recipe, &checkout, &self.unmovable, &runner),
         }
     }
 }

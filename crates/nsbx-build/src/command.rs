@@ -15,13 +15,19 @@ use crate::{BuildRecord, Built, Recipe};
 const OUT_PLACEHOLDER: &str = "{out}";
 const SET_ASIDE_SUFFIX: &str = ".nsbx-previous";
 
-pub(crate) fn build(recipe: &Recipe, checkout: &Checkout, runner: &Runner) -> Result<Built> {
+pub(crate) fn build(
+    recipe: &Recipe,
+    checkout: &Checkout,
+    unmovable: &[Utf8PathBuf],
+    runner: &Runner,
+) -> Result<Built> {
     let out = runner.work.folder("out")?;
     let output = output_path(recipe, &checkout.root, &out)?;
     let name = output.file_name().ok_or_else(|| Error::bad_recipe("output", "must name a file"))?;
     let words: Vec<_> =
         recipe.command.iter().map(|word| word.replace(OUT_PLACEHOLDER, out.as_str())).collect();
-    let command = Command { runner, words: &words, root: &checkout.root, output: &output };
+    let command =
+        Command { runner, words: &words, root: &checkout.root, output: &output, unmovable };
     // Before the command adds files to the tree.
     let record =
         BuildRecord { commands: vec![shell_line(&words)], ..checkout.describe(runner.tools) };
@@ -50,6 +56,7 @@ struct Command<'a> {
     words: &'a [String],
     root: &'a Utf8Path,
     output: &'a Utf8Path,
+    unmovable: &'a [Utf8PathBuf],
 }
 
 impl Command<'_> {
@@ -63,6 +70,10 @@ impl Command<'_> {
         let warnings = self.run()?;
         if Stamp::of(self.output) != before {
             return Ok(warnings);
+        }
+        let place = self.output.canonicalize_utf8().ok();
+        if self.unmovable.iter().any(|file| file.canonicalize_utf8().ok() == place) {
+            return Err(Error::OutputInService { path: self.output.to_owned() });
         }
         // An untouched output is either up to date or a leftover. Only the first comes back when it is taken away.
         fs::rename(self.output, &aside).cannot("set aside", self.output)?;

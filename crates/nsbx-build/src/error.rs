@@ -81,6 +81,10 @@ pub enum Error {
     #[error("{path} is stale: `{command}` does not make it")]
     #[non_exhaustive]
     StaleOutput { command: String, path: Utf8PathBuf },
+    /// The build command left `output` as it was, and that file must not be moved to find out why.
+    #[error("the build did not change {path}, which live runs or can roll back to")]
+    #[non_exhaustive]
+    OutputInService { path: Utf8PathBuf },
     /// [`crate::Progress::cancelled`] said so.
     #[error("the build was cancelled")]
     Cancelled,
@@ -99,6 +103,9 @@ impl Error {
             }
             Self::NoSource { .. } | Self::NoEntry { .. } => {
                 "name the top folder of the source tree, and check the profile's [build] table".into()
+            }
+            Self::OutputInService { .. } => {
+                "build in another worktree or into {out}, or give that file with --binary".into()
             }
             Self::NoRepository { .. } => "run this inside the repository, or name it with --repo".into(),
             Self::UnknownRef { repo, .. } => format!(

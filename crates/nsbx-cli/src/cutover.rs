@@ -39,6 +39,7 @@ impl Consent {
         }
         let report = plan.execute(Approval::of_prod_cutover(), &watcher()?)?;
         let exit = match (report.outcome, cutover.kind) {
+            _ if report.clients_paused => Exit::NEEDS_A_PERSON,
             (Outcome::Done, _) | (Outcome::Abandoned | Outcome::RolledBack, Kind::Recovery) => {
                 Exit::DONE
             }
@@ -54,7 +55,7 @@ impl Consent {
 
 pub(crate) fn warn_if_unfinished(context: &Context<'_>) {
     if let Some(unfinished) = nsbx_promote::unfinished(&context.nsbx) {
-        context.nsbx.reporter().warn(&format!("{unfinished}; {}", unfinished.advice()));
+        context.nsbx.reporter().warn(&format!("{unfinished}; {}", unfinished.next_step()));
     }
 }
 

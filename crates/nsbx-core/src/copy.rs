@@ -60,6 +60,15 @@ impl Store {
 }
 
 impl Launcher {
+    pub(crate) fn live_store(&self) -> Store {
+        let Self { live, profile, .. } = self;
+        let client = match live.serves_data_dir {
+            true => Ok(live.client(profile)),
+            false => Err("live's job serves another folder".into()),
+        };
+        Store { dir: live.data_dir.clone(), port: live.port, client }
+    }
+
     /// Copies `store` to `dest`, which must not exist.
     pub(crate) fn copy(&self, store: &Store, dest: &Utf8Path) -> Result<Copied> {
         self.copy_with_twin(store, dest, None)

@@ -1,6 +1,7 @@
 //! The error type that every operation returns.
 
 use std::io;
+use std::process::ExitStatus;
 
 use camino::Utf8Path;
 use serde::Serialize;
@@ -88,13 +89,14 @@ pub struct Error {
     message: String,
     hint: Option<String>,
     output: Option<String>,
+    exit: Option<ExitStatus>,
     source: Option<Cause>,
 }
 
 impl Error {
     /// An error with no hint, output or cause.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None, output: None, source: None }
+        Self { kind, message: message.into(), hint: None, output: None, exit: None, source: None }
     }
 
     /// Sets the next step to suggest.
@@ -109,6 +111,17 @@ impl Error {
     pub fn with_output(mut self, output: impl Into<String>) -> Self {
         self.output = Some(output.into()).filter(|text| !text.trim().is_empty());
         self
+    }
+
+    #[must_use]
+    pub(crate) fn with_exit(self, exit: Option<ExitStatus>) -> Self {
+        Self { exit, ..self }
+    }
+
+    /// How a daemon ended, if that is why it did not boot. One that only took too long has none.
+    #[doc(hidden)]
+    pub fn exit(&self) -> Option<ExitStatus> {
+        self.exit
     }
 
     /// Sets the underlying cause.
@@ -203,6 +216,7 @@ impl From<nsbx_build::Error> for Error {
             message: error.to_string(),
             hint: error.hint(),
             output: error.output().map(str::to_owned),
+            exit: None,
             source: std::error::Error::source(&error).map(|cause| cause.to_string().into()),
         }
     }

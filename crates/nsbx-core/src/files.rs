@@ -91,7 +91,7 @@ pub fn read_end(path: &Utf8Path, offset: u64, limit: u64) -> Result<String> {
 }
 
 /// Reads a file, and fails if it has more than `limit` bytes.
-pub(crate) fn read_small(path: &Utf8Path, limit: u64) -> io::Result<Vec<u8>> {
+pub fn read_small(path: &Utf8Path, limit: u64) -> io::Result<Vec<u8>> {
     read_up_to(File::open(path)?, limit)
 }
 

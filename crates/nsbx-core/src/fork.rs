@@ -5,7 +5,7 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::launcher::Launcher;
-use crate::process::{Group, Stopped};
+use crate::process::{Group, Process, Stopped};
 use crate::redirect::Address;
 use crate::run::{Unattended, unattended};
 use crate::scratch::Scratch;
@@ -52,8 +52,15 @@ impl Fork {
         Ok(fork)
     }
 
+    /// A fork of live's store, copied as for a new sandbox. It is not started.
+    #[doc(hidden)]
+    pub fn of_live(launcher: &Launcher, binary: &Utf8Path) -> Result<Self> {
+        Self::of_store(launcher, &launcher.live_store(), binary, None)
+    }
+
     /// For a saved copy whose config files may still name the folder `dir`.
-    pub(crate) fn point_config_away_from(&self, dir: &Utf8PathBuf) -> Result<()> {
+    #[doc(hidden)]
+    pub fn point_config_away_from(&self, dir: &Utf8PathBuf) -> Result<()> {
         self.launcher.point_config(&self.slot.data(), Some(dir), &self.slot)
     }
 
@@ -121,6 +128,18 @@ impl Fork {
     /// Whether the daemon is alive.
     pub fn is_running(&self) -> bool {
         self.running.as_ref().is_some_and(|(group, _)| group.is_running())
+    }
+
+    /// The port of the last start.
+    #[doc(hidden)]
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The running daemon's processes.
+    #[doc(hidden)]
+    pub fn processes(&self) -> Vec<Process> {
+        self.running.iter().flat_map(|(group, _)| group.members()).collect()
     }
 
     /// The addresses beyond loopback on which the daemon listens.

@@ -39,7 +39,7 @@ pub struct Launcher {
 
 impl Launcher {
     /// Refuses a state root that overlaps live, and a missing fence that the profile demands.
-    pub(crate) fn new(nsbx: &Nsbx, profile: Profile, live: Live) -> Result<Self> {
+    pub fn new(nsbx: &Nsbx, profile: Profile, live: Live) -> Result<Self> {
         live.protected.refuse_folder("the state root", &nsbx.settings().root)?;
         let fence = Fence::around(&live, nsbx.settings());
         if profile.spec().fence.required && !fence.report().is_complete() {

@@ -107,13 +107,18 @@ pub mod internal {
     pub use crate::fence::Fence;
     pub use crate::launcher::Launcher;
     pub use crate::layout::Layout;
-    pub use crate::live::{Job, Live, Protected, backups_dir, given, launchd, systemd};
+    pub use crate::live::{
+        Job, Live, Protected, QUESTION_LIMIT, backups_dir, given, launchd, systemd,
+    };
     pub use crate::lock::Lock;
     pub use crate::manifest::Manifest;
-    pub use crate::process::{Group, Process, TOKEN_VAR, detach, listeners};
+    pub use crate::process::{
+        Group, Image, Invocation, KILL_LIMIT, Lineage, Process, TOKEN_VAR, boot_id, detach,
+        listeners,
+    };
     pub use crate::profile::spec;
     pub use crate::record::Record;
-    pub use crate::run::Unattended;
+    pub use crate::run::{Finished, Unattended, run_bounded};
     pub use crate::scratch::Scratch;
     pub use crate::spelling::nearest;
 

@@ -109,7 +109,7 @@ impl Booting {
             }
         };
         let how = status.map(|status| format!(" ({status})")).unwrap_or_default();
-        self.failure(format!("{what}{how}")).with_hint(hint)
+        self.failure(format!("{what}{how}")).with_hint(hint).with_exit(status.copied())
     }
 
     fn timeout(&self, limit: Duration, last_reply: Option<String>) -> Error {

@@ -100,7 +100,8 @@ impl Launcher {
         vars.extend(spare.into_iter().map(|(name, dir)| (name.into(), dir.into())));
         let tools = nsbx_build::Tools::new(vars).wrapped(self.fence.prefix());
         let builder = Builder::new(tools, self.nsbx.object_cache())
-            .fallback_repo(self.profile.repository(settings)?);
+            .fallback_repo(self.profile.repository(settings)?)
+            .never_moving(self.live.binaries_past_and_present());
 
         let built = self
             .fence

@@ -36,7 +36,7 @@ pub fn both<A: Send, B>(aside: impl FnOnce() -> A + Send, here: impl FnOnce() ->
 
 /// As [`both`], where `aside` can ask whether `here` is still at work, and so cut short what was
 /// only meant to help it.
-pub(crate) fn assisted<A: Send, B>(
+pub fn assisted<A: Send, B>(
     aside: impl FnOnce(&dyn Fn() -> bool) -> A + Send,
     here: impl FnOnce() -> B,
 ) -> (A, B) {

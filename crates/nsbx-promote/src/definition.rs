@@ -47,6 +47,12 @@ pub(crate) fn put(path: &Utf8Path, content: Option<&[u8]>) -> Result<()> {
     files::sync_parent(&path)
 }
 
+/// A file that is put back must not look edited. That it might is no reason to fail.
+pub(crate) fn copy_modified_time(from: &Utf8Path, to: &Utf8Path) {
+    let modified = from.metadata().and_then(|file| file.modified());
+    let _ = modified.and_then(|time| fs::File::open(to)?.set_modified(time));
+}
+
 fn replace(path: &Utf8Path, bytes: &[u8]) -> io::Result<()> {
     let mut staged = NamedTempFile::new_in(files::parent(path))?;
     staged.write_all(bytes)?;

@@ -1,6 +1,7 @@
 //! The files in one cutover's backup folder.
 
 use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_core::Digest;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Folder<'a>(pub(crate) &'a Utf8Path);
@@ -38,6 +39,43 @@ impl<'a> Folder<'a> {
         self.0.join("definition.new")
     }
 
+    /// The definition that names the installed copy of [`Self::old_binary`], for `rollback.txt`.
+    pub(crate) fn fallback_definition(self) -> Utf8PathBuf {
+        self.0.join("definition.fallback")
+    }
+
+    /// The definition as someone else had changed it during the cutover.
+    pub(crate) fn edited_definition(self) -> Utf8PathBuf {
+        self.0.join("definition.edited")
+    }
+
+    pub(crate) fn old_binary(self) -> Utf8PathBuf {
+        self.0.join("binary")
+    }
+
+    /// A config file as the old version left it.
+    pub(crate) fn old_config(self, file: &Utf8Path) -> Utf8PathBuf {
+        self.0.join("config").join(flat_name(file))
+    }
+
+    /// A config file as it was before an older one took its place.
+    pub(crate) fn displaced_config(self, file: &Utf8Path) -> Utf8PathBuf {
+        self.0.join("config-displaced").join(flat_name(file))
+    }
+
+    /// A profile with which a sandbox can be made of any of these stores.
+    pub(crate) fn comparing_profile(self) -> Utf8PathBuf {
+        self.0.join("compare.toml")
+    }
+
+    pub(crate) fn processes(self) -> Utf8PathBuf {
+        self.0.join("processes.json")
+    }
+
+    pub(crate) fn hook_lock(self) -> Utf8PathBuf {
+        self.0.join("hook.lock")
+    }
+
     /// The store as the old version left it when it stopped.
     pub(crate) fn store(self) -> Utf8PathBuf {
         self.0.join("store")
@@ -60,4 +98,10 @@ impl<'a> Folder<'a> {
     pub(crate) fn watcher_log(self) -> Utf8PathBuf {
         self.0.join("watcher.log")
     }
+}
+
+/// Files in different folders may have the same name.
+fn flat_name(file: &Utf8Path) -> String {
+    let place = Digest::of_bytes(file.as_str().as_bytes()).short();
+    format!("{place}-{}", file.file_name().unwrap_or_default())
 }

@@ -2,11 +2,14 @@
 
 use camino::Utf8Path;
 use jiff::Timestamp;
-use nsbx_core::internal::{Group, Process, Record};
-use nsbx_core::{Error, ErrorKind, Result, Settings};
+use nsbx_core::internal::{Group, Live, Process, Record, paths};
+use nsbx_core::{Counts, Digest, Error, ErrorKind, Result, Settings};
 use serde::ser::Error as _;
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::clients::Clients;
+use crate::config::ConfigHistory;
+use crate::contents::Contents;
 use crate::folder::Folder;
 use crate::reading::Reading;
 use crate::swap::Swap;
@@ -51,10 +54,55 @@ pub(crate) struct Journal {
     pub(crate) downtime_ms: u64,
     pub(crate) cause: Option<String>,
     pub(crate) report: Option<Report>,
+    /// Format 1 has none of the rest.
+    #[serde(default)]
+    pub(crate) clients: Clients,
+    #[serde(default)]
+    pub(crate) config: ConfigHistory,
+    /// How much more than the old binary the new one counted in the same store.
+    #[serde(default)]
+    pub(crate) trial_surplus: Counts,
+    /// What the new data held before any client had it.
+    pub(crate) shipped: Option<Contents>,
+    /// A stamp of the store's files from just before the new version started.
+    pub(crate) files_at_start: Option<Digest>,
+    /// The last stamp up to which no client is known to have written to the new data.
+    pub(crate) files_unwritten: Option<Digest>,
+    /// What the new version held before clients had had time to change much.
+    pub(crate) first_answer: Option<Answer>,
+    /// What it held just before it was stopped, or died.
+    pub(crate) last_answer: Option<Answer>,
+    pub(crate) new_version_failure: Option<Failure>,
+    /// Whether an undo has decided which store the old version gets.
+    #[serde(default)]
+    pub(crate) is_store_chosen: bool,
+    /// Whether it was ever left to itself, so that people may have changed things.
+    #[serde(default)]
+    pub(crate) was_unattended: bool,
+    /// For the report.
+    #[serde(default)]
+    pub(crate) cautions: Vec<String>,
+}
+
+/// A reading of the new version, and whether clients could reach it then.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Answer {
+    pub(crate) reading: Reading,
+    pub(crate) clients_were_paused: bool,
+}
+
+/// How the new version showed that it cannot serve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Failure {
+    /// It was watched throughout and never had its port, so it took no write.
+    NeverListened,
+    /// It died, or did not answer.
+    StoppedServing,
 }
 
 impl Record for Journal {
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = 2;
 }
 
 impl Journal {
@@ -74,6 +122,18 @@ impl Journal {
             downtime_ms: 0,
             cause: None,
             report: None,
+            clients: Clients::Flowing,
+            config: ConfigHistory::default(),
+            trial_surplus: Counts::default(),
+            shipped: None,
+            files_at_start: None,
+            files_unwritten: None,
+            first_answer: None,
+            last_answer: None,
+            new_version_failure: None,
+            is_store_chosen: false,
+            was_unattended: false,
+            cautions: Vec::new(),
         })
     }
 
@@ -103,6 +163,20 @@ impl Journal {
 
     pub(crate) fn outcome(&self) -> Option<Outcome> {
         self.report.as_ref().map(|report| report.outcome)
+    }
+
+    /// Whether it has ended well, except that `promote.resume` failed.
+    pub(crate) fn lacks_only_resume(&self) -> bool {
+        self.report.as_ref().is_some_and(|end| end.outcome != Outcome::Stuck && end.clients_paused)
+    }
+
+    pub(crate) fn answer(&self, reading: Reading) -> Answer {
+        Answer { reading, clients_were_paused: self.clients == Clients::Paused }
+    }
+
+    pub(crate) fn is_of(&self, live: &Live) -> bool {
+        live.job.label.as_ref() == Some(&self.plan.job)
+            && paths::resolve(&self.plan.data_dir) == paths::resolve(&live.data_dir)
     }
 
     pub(crate) fn went_down(&mut self) {

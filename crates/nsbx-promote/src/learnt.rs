@@ -4,15 +4,12 @@
 //! with no new write, so across the stop the two stores are compared by what the stock binary finds
 //! in them.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::ops::ControlFlow;
-
 use camino::Utf8Path;
 use nsbx_core::internal::refusal;
 use nsbx_core::{Counts, Error, Fork, Result, Sandbox};
 use nsbx_snapshot::Inventory;
 
-use crate::reading::Reading;
+use crate::contents::Contents;
 
 const FILES_NAMED: usize = 3;
 
@@ -40,41 +37,23 @@ pub(crate) fn require_same_files(
     )))
 }
 
-/// What the stock binary finds in a store.
-pub(crate) struct Contents {
-    reading: Reading,
-    /// A hash of every id, in any order, if the profile can list them.
-    ids: u64,
+pub(crate) fn contents_of_snapshot(sandbox: &Sandbox) -> Result<Contents> {
+    Contents::of(&mut sandbox.fork_origin()?, sandbox.profile())
 }
 
-impl Contents {
-    pub(crate) fn of_snapshot(sandbox: &Sandbox) -> Result<Self> {
-        Self::of(sandbox.fork_origin()?, sandbox)
+/// Fails unless the stock binary finds the same in the quiet folder `store` as in the snapshot.
+pub(crate) fn require_same_contents(
+    sandbox: &Sandbox,
+    snapshot: &Contents,
+    store: &Utf8Path,
+) -> Result<()> {
+    let mut fork = Fork::of_folder(&sandbox.launcher()?, store, &sandbox.layout().stock_binary())?;
+    let now = Contents::of(&mut fork, sandbox.profile())?;
+    if now.is_same_as(snapshot) {
+        return Ok(());
     }
-
-    /// Fails unless the quiet folder `store` holds the same.
-    pub(crate) fn require_same_in(&self, store: &Utf8Path, sandbox: &Sandbox) -> Result<()> {
-        let fork = Fork::of_folder(&sandbox.launcher()?, store, &sandbox.layout().stock_binary())?;
-        let Self { reading, ids } = Self::of(fork, sandbox)?;
-        let (now, then) = (&reading.counts, &self.reading.counts);
-        if now == then && ids == self.ids && reading.keystones == self.reading.keystones {
-            return Ok(());
-        }
-        Err(changed(format!("as it stopped: it holds {}", now.since(then))))
-    }
-
-    fn of(mut fork: Fork, sandbox: &Sandbox) -> Result<Self> {
-        let (client, profile) = (fork.start()?, sandbox.profile());
-        let mut ids = 0_u64;
-        if !profile.spec().api.list.path.is_empty() {
-            let hasher = BuildHasherDefault::<DefaultHasher>::default();
-            client.each_id(|id| {
-                ids = ids.wrapping_add(hasher.hash_one(id));
-                ControlFlow::Continue(())
-            })?;
-        }
-        Ok(Self { reading: Reading::take(&client, profile)?, ids })
-    }
+    let counts = now.reading.counts.since(&snapshot.reading.counts);
+    Err(changed(format!("as it stopped: it holds {counts}")))
 }
 
 fn changed(how: String) -> Error {

@@ -23,6 +23,10 @@
 //! and if this process dies the [`Watcher`] undoes it.
 
 mod backups;
+mod clients;
+mod config;
+mod contents;
+mod damage;
 mod definition;
 mod folder;
 mod forward;
@@ -32,15 +36,24 @@ mod learnt;
 mod opening;
 mod plan;
 mod preflight;
+mod processes;
 mod promote;
 mod reading;
+mod recovery;
+mod releases;
 mod report;
+mod restore;
 mod rollback;
 mod script;
 mod service;
+mod serving;
 mod session;
 mod steps;
+mod stop;
+mod store_choice;
+mod strangers;
 mod swap;
+mod trial;
 mod undo;
 mod unfinished;
 mod verify;
@@ -48,6 +61,7 @@ mod watcher;
 
 pub use crate::plan::{Approval, Binary, Cutover, Evidence, Kind, Plan};
 pub use crate::promote::{PromoteOptions, plan_promote};
+pub use crate::releases::Release;
 pub use crate::report::{Outcome, Report};
 pub use crate::rollback::{RollbackOptions, plan_rollback};
 pub use crate::steps::Step;

@@ -3,11 +3,13 @@
 use nsbx_core::internal::{Lock, Record, files, refusal};
 use nsbx_core::{Error, Nsbx, Result};
 
+use crate::config::Edits;
 use crate::folder::Folder;
 use crate::journal::Journal;
 use crate::plan::{Source, Work};
+use crate::service::{self, Pointer};
 use crate::session::Secrets;
-use crate::{Cutover, definition, promote, script, service};
+use crate::{Cutover, definition, install, promote, script};
 
 /// A plan may have been made long before it is executed. The lock keeps the sandbox as it is.
 pub(crate) fn require_as_planned(plan: &Cutover, work: &mut Work) -> Result<Option<Lock>> {
@@ -19,7 +21,7 @@ pub(crate) fn require_as_planned(plan: &Cutover, work: &mut Work) -> Result<Opti
                 && sandbox.profile().digest() == work.profile.digest()
                 && plan.from.is_in_place()
         }
-        Source::Backup { .. } => plan.to.is_in_place(),
+        Source::Backup { binary, .. } => binary.is_some() || plan.to.is_in_place(),
     };
     if is_fit && definition::read(&plan.definition)? == work.edit.before {
         Ok(lock)
@@ -38,18 +40,22 @@ pub(crate) fn open_folder(nsbx: &Nsbx, plan: Cutover, work: &Work) -> Result<()>
     if folder.0.exists() {
         return Err(outdated());
     }
-    let commands = service::of(&work.live, &work.profile, settings, None)?.commands();
-    let script = script::text(&plan, work.edit.before.is_some(), &commands)?;
+    let service = service::of(&work.live, &work.profile, settings, None)?;
+    let fallback = install::place_for(plan.from.sha256, &work.profile, settings);
+    let pointed_back =
+        service.pointed_at(Pointer::of(&work.live, &work.profile), &fallback.path)?;
     files::make_dir(folder.0)?;
     files::sync_parent(folder.0)?;
     files::sync_parent(files::parent(folder.0))?;
     for (path, content) in [
         (folder.old_definition(&plan.definition), work.edit.before.as_deref()),
         (folder.new_definition(), work.edit.after.as_deref()),
-        (folder.script(), Some(script.as_bytes())),
+        (folder.fallback_definition(), Some(&pointed_back[..])),
     ] {
         content.map_or(Ok(()), |bytes| files::write_durably(&path, bytes))?;
     }
+    definition::copy_modified_time(&plan.definition, &folder.old_definition(&plan.definition));
+    script::write(&plan, &service.commands(), &fallback.path, &Edits::new())?;
     work.profile.store_as(&folder.profile())?;
     Secrets { live: work.live.clone() }.write(&folder.secrets())?;
     Journal::begin(plan, settings)?.save()

@@ -2,13 +2,13 @@
 
 use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
-use nsbx_core::internal::{IoContext, Live};
-use nsbx_core::{Digest, Name, Nsbx, Profile, Result, Sandbox};
+use nsbx_core::internal::{IoContext, Live, shell};
+use nsbx_core::{Counts, Digest, Name, Nsbx, Profile, Result, Sandbox};
 use serde::{Deserialize, Serialize};
 
+use crate::config::Edits;
 use crate::definition::Edit;
-use crate::reading::Reading;
-use crate::{Report, Step, Watcher, forward, undo};
+use crate::{Release, Report, Step, Watcher, forward, recovery};
 
 /// A cutover that has passed its gates, and can be executed once.
 pub struct Plan {
@@ -23,6 +23,8 @@ pub(crate) struct Work {
     pub(crate) profile: Profile,
     pub(crate) live: Live,
     pub(crate) edit: Edit,
+    /// The config files to put back.
+    pub(crate) config: Edits,
     pub(crate) source: Source,
 }
 
@@ -34,8 +36,10 @@ pub(crate) enum Source {
         data_sha256: Option<Digest>,
     },
     Backup {
-        /// What live held when the data that will be served was last known to be sound.
-        then: Reading,
+        /// What the store that will be served was last known to hold.
+        last_known: Option<Counts>,
+        /// The backup's copy of the binary, if that is no longer in its place.
+        binary: Option<Utf8PathBuf>,
     },
 }
 
@@ -87,12 +91,24 @@ pub struct Cutover {
     pub data_from: Option<Utf8PathBuf>,
     /// The backup folder of the cutover that this one undoes.
     pub undoes: Option<Utf8PathBuf>,
+    /// The earlier promotes whose binaries leave service, newest first.
+    #[serde(default)]
+    pub takes_out: Vec<Release>,
+    /// The command that reverses this one once it is done.
+    #[serde(default)]
+    pub way_back: String,
     /// The PASS that lets a promote through.
     pub evidence: Option<Evidence>,
     /// What the person who approves should know.
     pub cautions: Vec<String>,
     /// The steps, in order.
     pub steps: Vec<Step>,
+}
+
+/// The approved `nsbx rollback` that undoes the cutover in this folder.
+pub(crate) fn rollback_command(backup: &Utf8Path, with_data: bool) -> String {
+    let data = if with_data { " --data" } else { "" };
+    format!("nsbx rollback --i-approve-prod-cutover {}{data}", shell::quoted(backup))
 }
 
 /// A binary, and what it must hash to.
@@ -140,11 +156,12 @@ impl Plan {
 
     /// Runs the steps, and undoes them if one fails or the observer cancels.
     ///
-    /// An error means that live was not touched. Otherwise [`Report::outcome`] says how it ended.
+    /// An error means that live was not touched, as when a binary fails on a copy of its store.
+    /// Otherwise [`Report::outcome`] says how it ended.
     pub fn execute(self, _approval: Approval, watcher: &Watcher) -> Result<Report> {
         match self.work {
             Some(work) => forward::execute(&self.nsbx, self.cutover, work, watcher),
-            None => undo::recover(&self.nsbx, &self.cutover, watcher),
+            None => recovery::recover(&self.nsbx, &self.cutover, watcher),
         }
     }
 }

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::internal::{IoContext, Live, files, given, paths, refusal};
 use nsbx_core::{Error, Profile, Result, Settings};
 use rustix::fs::Access;
 
-use crate::Cutover;
-use crate::service::{Pointer, Service};
+use crate::processes::JobProcesses;
+use crate::service::{JobState, Pointer, Service};
+use crate::serving::{self, Serving};
+use crate::strangers::{self, Likeness};
+use crate::{Cutover, clients, config};
 
 /// Two backups, and a copy of what a failed version leaves.
 const COPIES_IN_BACKUP: u64 = 3;
@@ -51,8 +54,10 @@ pub(crate) fn check(
         ));
     }
     let mut cautions = service.preflight(Pointer::of(live, profile), &plan.to.path)?;
+    require_startable(live)?;
+    clients::require_commands(profile, settings)?;
     require_placed_safely(plan, settings)?;
-    require_space(plan)?;
+    require_space(plan, settings)?;
     if let Some(obstacle) = obstacle_to_swap(&plan.data_dir)? {
         if plan.data_from.is_some() {
             let hint = "leave out --data, or keep the store in a folder below that one";
@@ -61,6 +66,66 @@ pub(crate) fn check(
         cautions.push(format!("a damaged store will have to be restored by hand: {obstacle}"));
     }
     Ok(cautions)
+}
+
+/// Looks at live's processes, which a rollback may find gone. Returns cautions for the plan.
+pub(crate) fn check_processes(
+    plan: &Cutover,
+    live: &Live,
+    profile: &Profile,
+    service: &dyn Service,
+    serving: Option<&Serving>,
+) -> Result<Vec<String>> {
+    let state = service.state().map_err(as_refusal)?;
+    let job = JobProcesses::default().look(state.process());
+    if job.iter().any(|process| process.pid == std::process::id()) {
+        let message = format!("this command was started by {}, and would stop with it", plan.job);
+        return Err(refusal(message, "run it from a shell of your own"));
+    }
+    let words = serving.map(|serving| serving.server.invocation().words).unwrap_or_default();
+    let daemon_args = words.get(1..);
+    let stranger = Likeness { plan, live, profile, daemon_args }.beyond(&job).first().copied();
+    let is_idle = matches!(state, JobState::Gone | JobState::Idle);
+    if stranger.is_some() || (is_idle && strangers::is_port_open(live)) {
+        return Err(as_refusal(strangers::in_the_way(stranger, live)));
+    }
+    let Some(serving) = serving else { return Ok(Vec::new()) };
+    let mut cautions = Vec::new();
+    if serving.server != serving.main {
+        cautions.push(format!(
+            "live's daemon runs as a child of its wrapper; if it outlives the job by {:?}, nsbx ends it",
+            live.stop_grace()
+        ));
+    }
+    if !serving.runs(&plan.from.path) && !files::is_script(&plan.from.path).unwrap_or(true) {
+        cautions.push(format!(
+            "live is not seen to run {}; the trial checks what that starts",
+            plan.from.path
+        ));
+    }
+    let config = config::named_outside(live, daemon_args.unwrap_or_default());
+    let edited = config.iter().filter(|file| serving::is_newer(file, serving.main));
+    cautions.extend(edited.map(|file| {
+        format!("{file} has changed since live started, and the restart will read it")
+    }));
+    Ok(cautions)
+}
+
+/// A trial runs the binary without the job's wrapper or folder, so it would not miss them.
+fn require_startable(Live { job, binary, .. }: &Live) -> Result<()> {
+    let cannot_run = |program: &&Utf8PathBuf| {
+        *program != binary
+            && program.is_absolute()
+            && rustix::fs::access(program.as_std_path(), Access::EXEC_OK).is_err()
+    };
+    let missing = job.working_dir.iter().find(|dir| !dir.is_dir());
+    match missing.or(job.program.iter().find(cannot_run)) {
+        None => Ok(()),
+        Some(path) => Err(refusal(
+            format!("the job could not start again: {path} is missing or out of reach"),
+            "put it back, or correct the job and restart live",
+        )),
+    }
 }
 
 fn require_placed_safely(plan: &Cutover, settings: &Settings) -> Result<()> {
@@ -88,12 +153,14 @@ fn require_placed_safely(plan: &Cutover, settings: &Settings) -> Result<()> {
 }
 
 /// Counts every copy in full, though a reflink would take less.
-fn require_space(plan: &Cutover) -> Result<()> {
+fn require_space(plan: &Cutover, settings: &Settings) -> Result<()> {
     let data_dir = paths::resolve(&plan.data_dir);
     let store = nsbx_snapshot::disk_use(&data_dir)?;
     let incoming = plan.data_from.as_deref().map(nsbx_snapshot::disk_use).transpose()?;
+    let binary = plan.from.path.metadata().map_or(0, |file| file.len());
     let wants = [
-        (paths::nearest_existing(&plan.backup), store * COPIES_IN_BACKUP),
+        (paths::nearest_existing(&plan.backup), store * COPIES_IN_BACKUP + binary),
+        (paths::nearest_existing(&settings.root), store.max(incoming.unwrap_or(0))),
         (files::parent(&data_dir), store + incoming.unwrap_or(0)),
     ];
     let mut by_device = BTreeMap::new();
@@ -104,15 +171,17 @@ fn require_space(plan: &Cutover) -> Result<()> {
         if free < *needed {
             let (free, needed) = (free >> 20, *needed >> 20);
             return Err(refusal(
-                format!("{dir} has {free} MiB free, and the backup and way back need {needed}"),
-                "free some space, or move `live.backups` to a larger disk",
+                format!(
+                    "{dir} has {free} MiB free, and the backup, the trial and the way back need {needed}"
+                ),
+                "free some space, or move `live.backups` or NSBX_ROOT to a larger disk",
             ));
         }
     }
     Ok(())
 }
 
-fn obstacle_to_swap(data_dir: &Utf8Path) -> Result<Option<String>> {
+pub(crate) fn obstacle_to_swap(data_dir: &Utf8Path) -> Result<Option<String>> {
     let dir = paths::resolve(data_dir);
     let parent = files::parent(&dir);
     Ok(if device(&dir)? != device(parent)? {

@@ -6,11 +6,16 @@ use nsbx_rails::{Standing, Validation};
 use nsbx_snapshot::Preview;
 
 use crate::backups::Backups;
+use crate::config::Edits;
 use crate::definition::{self, Edit};
-use crate::plan::{Source, Work};
+use crate::plan::{Source, Work, rollback_command};
 use crate::preflight::{self, as_refusal};
+use crate::reading::Reading;
+use crate::releases::Releases;
 use crate::service::{self, Pointer};
-use crate::{Binary, Cutover, Evidence, Kind, Plan, install, learnt, steps, swap, verify};
+use crate::serving::Serving;
+use crate::steps::{self, Choices};
+use crate::{Binary, Cutover, Evidence, Kind, Plan, install, learnt, swap};
 
 /// What a promote ships besides the binary.
 #[derive(Clone, Debug, Default)]
@@ -42,13 +47,18 @@ pub fn plan_promote(sandbox: &Sandbox, options: &PromoteOptions) -> Result<Plan>
     if to.path.symlink_metadata().is_ok() && !to.is_in_place() {
         return Err(refusal(format!("{} holds another binary", to.path), "move that file away"));
     }
+    let backup = backups.fresh_folder("promote", sandbox.name());
+    // A record that cannot be read is no reason to hold a release back.
+    let releases = Releases::of(&live).unwrap_or_default();
     let mut cutover = Cutover {
         kind: Kind::Promote,
         name: sandbox.name().clone(),
         job: live.job.label.clone().unwrap_or_default(),
         data_dir: live.data_dir.clone(),
         definition: service.definition()?,
-        backup: backups.fresh_folder("promote", sandbox.name()),
+        way_back: rollback_command(&backup, options.data),
+        takes_out: releases.in_service().cloned().into_iter().collect(),
+        backup,
         from,
         to,
         data_from: options.data.then(|| sandbox.data_dir()),
@@ -59,8 +69,14 @@ pub fn plan_promote(sandbox: &Sandbox, options: &PromoteOptions) -> Result<Plan>
     };
     cutover.cautions = preflight::check(&cutover, &live, profile, &*service, settings)?;
     cutover.cautions.extend(drift(sandbox, &live));
+    cutover.cautions.extend(install::cautions(&cutover.from.path, &cutover.to.path));
 
-    let (_, now) = verify::running(&*service, &live, profile).map_err(as_refusal)?;
+    let serving = Serving::find(&*service, &live).map_err(as_refusal)?;
+    serving.require_job_on_disk(&live, Some(&sandbox.live().job), profile, &*service)?;
+    serving.require_binary_on_disk()?;
+    let observed = preflight::check_processes(&cutover, &live, profile, &*service, Some(&serving))?;
+    cutover.cautions.extend(observed);
+    let now = Reading::take(&live.client(profile), profile).map_err(as_refusal)?;
     let guards_writes = options.data && !options.discard_live_writes;
     if options.data {
         let (clone, reporter) = (sandbox.data_dir(), sandbox.nsbx().reporter());
@@ -81,10 +97,10 @@ pub fn plan_promote(sandbox: &Sandbox, options: &PromoteOptions) -> Result<Plan>
         before: definition::read(&cutover.definition)?,
         after: Some(service.pointed_at(pointer, &cutover.to.path)?),
     };
-    cutover.steps =
-        steps::of_cutover(&cutover, pointer, &service.commands(), guards_writes, settings);
     let source = Source::Sandbox { sandbox: Box::new(sandbox.clone()), data_sha256 };
-    let work = Work { profile: profile.clone(), live, edit, source };
+    let work = Work { profile: profile.clone(), live, edit, config: Edits::new(), source };
+    let choices = Choices { work: &work, commands: service.commands(), guards_writes };
+    cutover.steps = steps::of_cutover(&cutover, &choices, settings);
     Ok(Plan { nsbx: nsbx.clone(), cutover, work: Some(work) })
 }
 

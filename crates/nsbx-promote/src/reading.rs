@@ -1,6 +1,7 @@
 //! What live holds at one moment, and whether a later moment does it justice.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use nsbx_core::{Client, Counts, Digest, Error, ErrorKind, Profile, Result};
@@ -20,6 +21,9 @@ pub(crate) struct Reading {
     pub(crate) keystones: BTreeMap<String, Digest>,
     /// How fast the profile's `remerge_count` was growing.
     pub(crate) growth_per_sec: f64,
+    /// How fast clients were seen to lower each count.
+    #[serde(default)]
+    pub(crate) falls_per_sec: BTreeMap<String, f64>,
 }
 
 impl Reading {
@@ -31,7 +35,13 @@ impl Reading {
                 keystones.insert(id.clone(), Digest::of_bytes(text.as_bytes()));
             }
         }
-        Ok(Self { counts: client.counts()?, at: Timestamp::now(), keystones, growth_per_sec: 0.0 })
+        Ok(Self {
+            counts: client.counts()?,
+            at: Timestamp::now(),
+            keystones,
+            growth_per_sec: 0.0,
+            falls_per_sec: BTreeMap::new(),
+        })
     }
 
     pub(crate) fn note_growth_since(&mut self, earlier: &Self, count: &str) {
@@ -41,16 +51,36 @@ impl Reading {
         }
     }
 
-    /// Fails if a count has fallen or a keystone has changed. Growth is no fault.
-    pub(crate) fn require_holds(&self, expected: &Self) -> Result<()> {
-        if !self.counts.reaches(&expected.counts) {
-            return Err(damage(format!("live has only {}", self.counts.since(&expected.counts))));
+    /// Fails if a count has fallen by more than clients were deleting. Growth is no fault.
+    pub(crate) fn require_counts(&self, expected: &Self) -> Result<()> {
+        let seconds = self.at.duration_since(expected.at).as_secs_f64() + 1.0;
+        let least = expected.counts.iter().map(|(name, count)| {
+            let deleted =
+                expected.falls_per_sec.get(name).map_or(0.0, |rate| rate * seconds * BURST);
+            (name.to_owned(), count - (deleted.ceil() as u64).min(count / 2))
+        });
+        if !self.counts.reaches(&least.collect()) {
+            return Err(damage(format!(
+                "the store has only {}",
+                self.counts.since(&expected.counts)
+            )));
         }
+        Ok(())
+    }
+
+    /// Fails if a count has fallen so, or a keystone has changed.
+    pub(crate) fn require_holds(&self, expected: &Self) -> Result<()> {
+        self.require_counts(expected)?;
         expected.keystones.iter().try_for_each(|(id, then)| match self.keystones.get(id) {
             Some(now) if now == then => Ok(()),
             Some(_) => Err(damage(format!("the keystone {id} has changed"))),
             None => Err(damage(format!("the keystone {id} is gone"))),
         })
+    }
+
+    pub(crate) fn has_doubled(&self, earlier: &Self, count: &str) -> bool {
+        let both = self.counts.get(count).zip(earlier.counts.get(count));
+        both.is_some_and(|(now, then)| now.saturating_sub(then) >= then.max(SMALLEST_MERGE))
     }
 
     /// Fails if `count` has doubled across a boot, or crossed `threshold`, and the writes that
@@ -65,16 +95,42 @@ impl Reading {
             return Ok(());
         };
         let growth = now.saturating_sub(then);
-        let is_suspect = growth >= then.max(SMALLEST_MERGE)
+        let is_suspect = self.has_doubled(expected, count)
             || threshold.is_some_and(|threshold| then < threshold && threshold <= now);
         let seconds = self.at.duration_since(expected.at).as_secs_f64();
         if is_suspect && growth as f64 > expected.growth_per_sec * seconds * BURST {
             return Err(damage(format!(
-                "live booted with {now} {count} where it had {then}: the store was merged into itself"
+                "it booted with {now} {count} where it had {then}: the store was merged into itself"
             )));
         }
         Ok(())
     }
+}
+
+/// Whether some count is under half of what it was.
+pub(crate) fn is_far_below(counts: &Counts, earlier: &Counts) -> bool {
+    earlier.iter().any(|(name, then)| counts.get(name).is_some_and(|now| now < then / 2))
+}
+
+/// By how much each count of `more` exceeds that of `fewer`.
+pub(crate) fn surplus(more: &Reading, fewer: &Reading) -> Counts {
+    let over = |(name, count): (&str, u64)| {
+        Some((name.into(), count.checked_sub(fewer.counts.get(name)?)?))
+    };
+    more.counts.iter().filter_map(over).collect()
+}
+
+/// For each count that ever fell from one sample to the next, its falls over `span`.
+pub(crate) fn falls_per_sec(samples: &[Counts], span: Duration) -> BTreeMap<String, f64> {
+    let mut falls = BTreeMap::new();
+    for (earlier, later) in samples.iter().zip(samples.iter().skip(1)) {
+        for (name, then) in earlier.iter() {
+            if let Some(fall @ 1..) = later.get(name).map(|now| then.saturating_sub(now)) {
+                *falls.entry(name.to_owned()).or_default() += fall as f64 / span.as_secs_f64();
+            }
+        }
+    }
+    falls
 }
 
 fn damage(message: String) -> Error {
@@ -91,7 +147,19 @@ mod tests {
             counts: Counts::from_iter([("edges".to_owned(), count)]),
             keystones: BTreeMap::new(),
             growth_per_sec: 0.0,
+            falls_per_sec: BTreeMap::new(),
         }
+    }
+
+    #[test]
+    fn a_fall_is_excused_only_as_far_as_clients_were_seen_to_delete() {
+        let mut before = edges(1000, 10);
+        assert!(edges(999, 11).require_holds(&before).is_err());
+        let samples = [1010, 1000, 1030, 1020].map(|count| edges(count, 0).counts);
+        before.falls_per_sec = falls_per_sec(&samples, Duration::from_secs(2));
+        assert!(edges(920, 11).require_holds(&before).is_ok());
+        assert!(edges(919, 11).require_holds(&before).is_err());
+        assert!(edges(499, 1000).require_holds(&before).is_err());
     }
 
     #[test]

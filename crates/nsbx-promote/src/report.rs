@@ -30,11 +30,11 @@ pub struct Report {
     pub finished_at: Timestamp,
     /// Who ended it: a user, or the watcher.
     pub finished_by: String,
-    /// Why it was undone.
+    /// Why it was undone, or why that was tried.
     pub cause: Option<String>,
     /// Why the undo failed.
     pub undo_failure: Option<String>,
-    /// What a person should do now, if it is [`Outcome::Stuck`].
+    /// What a person should do now, if it is [`Outcome::Stuck`] or clients are paused.
     pub instructions: Vec<String>,
     /// The total time from each request to stop until the next answer.
     pub downtime_ms: u64,
@@ -46,4 +46,10 @@ pub struct Report {
     pub data_restored: bool,
     /// Stores that were taken out of service. None is ever deleted.
     pub displaced: Vec<Utf8PathBuf>,
+    /// What a person should look into, though live serves.
+    #[serde(default)]
+    pub cautions: Vec<String>,
+    /// Whether `promote.resume` failed, so that clients may still be held back.
+    #[serde(default)]
+    pub clients_paused: bool,
 }

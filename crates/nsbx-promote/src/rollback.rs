@@ -1,18 +1,20 @@
-//! Planning the way back from a finished promote, or from a cutover that was cut short.
+//! Planning the way back from a finished cutover.
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::{Live, nearest, paths, refusal};
-use nsbx_core::{Error, ErrorKind, Nsbx, Profile, Result};
+use nsbx_core::internal::{Live, nearest, refusal};
+use nsbx_core::{Error, ErrorKind, Nsbx, Profile, Result, Settings};
 
 use crate::backups::Backups;
 use crate::definition::{self, Edit};
 use crate::folder::Folder;
 use crate::journal::{Journal, Phase};
-use crate::plan::{Source, Work};
+use crate::plan::{Source, Work, rollback_command};
 use crate::preflight::{self, as_refusal};
+use crate::releases::Releases;
 use crate::service::{self, Pointer, Service};
-use crate::session::Session;
-use crate::{Binary, Cutover, Kind, Outcome, Plan, Unfinished, steps, unfinished, verify};
+use crate::serving::Serving;
+use crate::steps::{self, Choices};
+use crate::{Binary, Cutover, Kind, Plan, install, recovery};
 
 /// Which promote to undo, and how far.
 #[derive(Clone, Debug, Default)]
@@ -26,29 +28,38 @@ pub struct RollbackOptions {
 
 /// Plans undoing a promote, and changes nothing. Live need not be running.
 ///
-/// If a cutover is unfinished, the plan is to undo that one, and is of [`Kind::Recovery`].
+/// If a cutover is unfinished, the plan is to undo that one, and is of [`Kind::Recovery`]. With a
+/// profile in the settings, only a cutover of that profile's daemon is.
 pub fn plan_rollback(nsbx: &Nsbx, options: &RollbackOptions) -> Result<Plan> {
     let settings = nsbx.settings();
     let by_path = options.backup.as_ref().filter(|typed| typed.as_str().contains('/'));
     let by_path = by_path.map(|typed| settings.path(typed));
-    let beside = by_path.as_deref().and_then(|folder| Backups::holding(folder).unfinished());
-    if let Some(unfinished) = beside.or_else(|| unfinished(nsbx)) {
-        return plan_recovery(nsbx, &unfinished, options);
+    if let Some(plan) = recovery::plan(nsbx, by_path.as_deref(), options)? {
+        return Ok(plan);
     }
     let profile = match &by_path {
         Some(folder) if !Folder(folder).record().exists() => return Err(no_backup(folder, &[])),
-        Some(folder) if Profile::chosen_file(settings).is_none() => {
-            Profile::load(Folder(folder).profile(), settings)?
-        }
-        _ => nsbx.profile()?,
+        Some(folder) => profile_for(Folder(folder), nsbx)?,
+        None => nsbx.profile()?,
     };
     let live = preflight::discover(&profile, settings)?;
-    let promote = match (by_path, &options.backup) {
+    Backups(&live.backups).require_finished()?;
+    let past = match (by_path, &options.backup) {
         (Some(folder), _) => Journal::load(&folder)?,
         (None, Some(name)) => named(&live, name)?,
         (None, None) => last_promote(&live)?,
     };
-    plan_undoing(nsbx, profile, live, &promote, options.data)
+    plan_undoing(nsbx, profile, live, &past, options.data)
+}
+
+/// The cutover's own profile, unless another was named, or the state root has one for its daemon.
+fn profile_for(folder: Folder<'_>, nsbx: &Nsbx) -> Result<Profile> {
+    let settings = nsbx.settings();
+    match Profile::chosen_file(settings).map(|_| nsbx.profile()) {
+        Some(named) if settings.profile.is_some() => named,
+        Some(Ok(usual)) if recovery::is_for(&usual, folder, settings) => Ok(usual),
+        _ => Profile::load(folder.profile(), settings),
+    }
 }
 
 fn plan_undoing(
@@ -60,41 +71,74 @@ fn plan_undoing(
 ) -> Result<Plan> {
     let settings = nsbx.settings();
     let service = service::of(&live, &profile, settings, None)?;
-    require_undoable(past, &live, data)?;
-    let then = if data { &past.before } else { &past.expected };
-    let then = then.clone().filter(|_| past.phase >= Phase::Starting).ok_or_else(|| {
-        let message = format!("{} holds no verified backup to go back to", past.folder().id());
-        refusal(message, "name the backup of a promote that stopped live")
-    })?;
+    let (to, binary) = old_binary(past, &profile, settings)?;
+    require_undoable(past, &live, &to, data)?;
+    let backup = Backups(&live.backups).fresh_folder("rollback", &past.plan.name);
     let mut cutover = Cutover {
         kind: Kind::Rollback,
         name: past.plan.name.clone(),
         job: past.plan.job.clone(),
         data_dir: live.data_dir.clone(),
         definition: service.definition()?,
-        backup: Backups(&live.backups).fresh_folder("rollback", &past.plan.name),
+        way_back: rollback_command(&backup, data),
+        takes_out: Releases::of(&live).unwrap_or_default().since(past.folder()),
+        backup,
         // A binary that has been deleted is one reason to roll back.
         from: Binary::at(&live.binary)
             .unwrap_or_else(|_| Binary { path: live.binary.clone(), sha256: past.plan.to.sha256 }),
-        to: past.plan.from.clone(),
+        to,
         data_from: data.then(|| past.folder().store()),
         undoes: Some(past.plan.backup.clone()),
         evidence: None,
         cautions: Vec::new(),
         steps: Vec::new(),
     };
-    cutover.cautions =
+    let mut cautions =
         preflight::check(&cutover, &live, &profile, &*service, settings).map_err(as_refusal)?;
-    verify::require_no_stranger(&*service, &live).map_err(as_refusal)?;
+    let serving = Serving::find(&*service, &live).ok();
+    serving.iter().try_for_each(|it| it.require_job_on_disk(&live, None, &profile, &*service))?;
+    cautions.extend(preflight::check_processes(
+        &cutover,
+        &live,
+        &profile,
+        &*service,
+        serving.as_ref(),
+    )?);
+    cautions.extend(binary.iter().flat_map(|held| install::cautions(held, &cutover.to.path)));
     if data {
-        let since = past.started_at;
-        cutover.cautions.push(format!("what live has learnt since {since:.0} leaves service"));
+        cautions.push(format!("what live has learnt since {:.0} leaves service", past.started_at));
     }
-    let pointer = Pointer::of(&live, &profile);
-    let edit = edit_back(&cutover, past, &*service, pointer)?;
-    cutover.steps = steps::of_cutover(&cutover, pointer, &service.commands(), false, settings);
-    let work = Work { profile, live, edit, source: Source::Backup { then } };
+    let config = past.config.restoration(&live, &profile, past.folder(), false)?;
+    cautions.extend(config.cautions(past.folder()));
+    cutover.cautions = cautions;
+
+    let edit = edit_back(&cutover, past, &*service, Pointer::of(&live, &profile))?;
+    let last_known = if data { &past.before } else { &past.expected };
+    let source = Source::Backup { last_known: last_known.clone().map(|then| then.counts), binary };
+    let work = Work { profile, live, edit, config: config.edits, source };
+    let choices = Choices { work: &work, commands: service.commands(), guards_writes: false };
+    cutover.steps = steps::of_cutover(&cutover, &choices, settings);
     Ok(Plan { nsbx: nsbx.clone(), cutover, work: Some(work) })
+}
+
+/// The binary to go back to, and the backup's copy if that has to be installed first.
+fn old_binary(
+    past: &Journal,
+    profile: &Profile,
+    settings: &Settings,
+) -> Result<(Binary, Option<Utf8PathBuf>)> {
+    let old = &past.plan.from;
+    if old.is_in_place() {
+        return Ok((old.clone(), None));
+    }
+    let held = Binary { path: past.folder().old_binary(), sha256: old.sha256 };
+    if !held.is_in_place() {
+        return Err(refusal(
+            format!("the old binary {} is gone or changed, and the backup has no copy", old.path),
+            format!("put {} back there, or promote another", old.sha256.short()),
+        ));
+    }
+    Ok((install::place_for(old.sha256, profile, settings), Some(held.path)))
 }
 
 /// Byte for byte, unless someone has edited the file since: their edit stays.
@@ -105,26 +149,25 @@ fn edit_back(
     pointer: Pointer<'_>,
 ) -> Result<Edit> {
     let before = definition::read(&plan.definition)?;
-    let after = match before == definition::read(&past.folder().new_definition())? {
+    let is_as_left = before == definition::read(&past.folder().new_definition())?;
+    let after = match is_as_left && plan.to == past.plan.from {
         true => definition::read(&past.folder().old_definition(&past.plan.definition))?,
         false => Some(service.pointed_at(pointer, &plan.to.path)?),
     };
     Ok(Edit { before, after })
 }
 
-fn require_undoable(past: &Journal, live: &Live, data: bool) -> Result<()> {
-    let (id, old) = (past.folder().id(), &past.plan.from);
-    if !is_of(past, live) {
+fn require_undoable(past: &Journal, live: &Live, old: &Binary, data: bool) -> Result<()> {
+    let id = past.folder().id();
+    if !past.is_of(live) {
         return Err(refusal(
             format!("{id} is a backup of {} in {}", past.plan.job, past.plan.data_dir),
             "choose that daemon's profile with --profile",
         ));
     }
-    if !old.is_in_place() {
-        return Err(refusal(
-            format!("the old binary {} is gone, or is no longer {}", old.path, old.sha256.short()),
-            "put that binary back, or promote another",
-        ));
+    if past.phase < Phase::Starting {
+        let message = format!("{id} holds no verified backup to go back to");
+        return Err(refusal(message, "name the backup of a promote that stopped live"));
     }
     if data && !past.folder().store().is_dir() {
         return Err(refusal(format!("{} is gone", past.folder().store()), "leave out --data"));
@@ -134,11 +177,6 @@ fn require_undoable(past: &Journal, live: &Live, data: bool) -> Result<()> {
         return Err(refusal(message, "add --data to go back to that backup's store too"));
     }
     Ok(())
-}
-
-fn is_of(journal: &Journal, live: &Live) -> bool {
-    live.job.label.as_ref() == Some(&journal.plan.job)
-        && paths::resolve(&journal.plan.data_dir) == paths::resolve(&live.data_dir)
 }
 
 fn named(live: &Live, name: &Utf8Path) -> Result<Journal> {
@@ -158,42 +196,12 @@ fn no_backup(folder: &Utf8Path, history: &[Journal]) -> Error {
 }
 
 fn last_promote(live: &Live) -> Result<Journal> {
-    let mut done = Backups(&live.backups).history()?;
-    done.retain(|past| past.outcome() == Some(Outcome::Done) && is_of(past, live));
-    let is_in_force = |past: &&Journal| {
-        past.plan.kind == Kind::Promote
-            && past.plan.to.path == live.binary
-            && !done.iter().any(|later| later.plan.undoes.as_ref() == Some(&past.plan.backup))
-    };
-    done.iter().find(is_in_force).cloned().ok_or_else(|| {
+    let releases = Releases::of(live)?;
+    let release = releases.in_service().ok_or_else(|| {
         refusal(
             format!("no promote on record put {} in service", live.binary),
             format!("name a backup in {}", live.backups),
         )
-    })
-}
-
-fn plan_recovery(nsbx: &Nsbx, unfinished: &Unfinished, options: &RollbackOptions) -> Result<Plan> {
-    let is_other = |typed: &Utf8PathBuf| typed.file_name() != unfinished.backup.file_name();
-    if unfinished.attended_by.is_some() {
-        return Err(unfinished.refusal());
-    }
-    if options.data || options.backup.as_ref().is_some_and(is_other) {
-        let hint = "undo that first, with `nsbx rollback --i-approve-prod-cutover` alone";
-        return Err(refusal(unfinished.to_string(), hint));
-    }
-    let session = Session::resume(nsbx, &unfinished.backup, None)?;
-    let past = &session.journal;
-    let cutover = Cutover {
-        kind: Kind::Recovery,
-        from: past.plan.to.clone(),
-        to: past.plan.from.clone(),
-        data_from: None,
-        undoes: Some(past.plan.backup.clone()),
-        evidence: None,
-        cautions: vec![unfinished.to_string()],
-        steps: steps::of_undo(past, &session.service.commands()),
-        ..past.plan.clone()
-    };
-    Ok(Plan { nsbx: nsbx.clone(), cutover, work: None })
+    })?;
+    Journal::load(&release.backup)
 }

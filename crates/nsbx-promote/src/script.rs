@@ -2,19 +2,38 @@
 
 use std::os::unix::fs::MetadataExt;
 
+use camino::Utf8Path;
 use nsbx_core::Result;
 use nsbx_core::internal::shell::{self, quoted};
-use nsbx_core::internal::{IoContext, paths};
+use nsbx_core::internal::{IoContext, files, paths};
 
 use crate::Cutover;
 use crate::backups::Backups;
+use crate::config::Edits;
 use crate::folder::Folder;
 use crate::service::Commands;
 
 const MODE_BITS: u32 = 0o7777;
 
-/// Prose goes in as arguments of `:`, because zsh knows no `#` comments in what is pasted.
-pub(crate) fn text(plan: &Cutover, had_definition: bool, commands: &Commands) -> Result<String> {
+/// Reads `ps`, and prints the process `main`, those of `known` that still run a binary of the
+/// cutover, and all of their children and groups.
+const FAMILY: &str = r#"
+  BEGIN { split(ENVIRON["known"], ids); for (n in ids) known[ids[n]] = 1; main = ENVIRON["main"] + 0 }
+  { parent[$1] = $2; group[$1] = $3 }
+  (main && $1 == main) || ($1 in known && (index($0, ENVIRON["old"]) || index($0, ENVIRON["new"]))) { job[$1] = 1 }
+  END {
+    do { more = 0; for (id in parent) if (!(id in job) && (parent[id] in job || group[id] in job)) more = job[id] = 1 } while (more)
+    for (id in job) print id
+  }"#;
+
+/// `fallback` is where the backup's copy of the old binary goes if the original has changed.
+pub(crate) fn write(
+    plan: &Cutover,
+    commands: &Commands,
+    fallback: &Utf8Path,
+    config: &Edits,
+) -> Result<()> {
+    // Prose goes in as arguments of `:`, because zsh knows no `#` comments in what is pasted.
     let folder = Folder(&plan.backup);
     let remark = |text: &str| shell::line(&[":", text]);
     let mark = quoted(Backups::holding(&plan.backup).mark_path());
@@ -29,24 +48,69 @@ pub(crate) fn text(plan: &Cutover, had_definition: bool, commands: &Commands) ->
     lines.push(format!("if [ $restore_store = yes ] && {}; then", is_final(plan)));
     lines.push(format!("  ls -d {} >/dev/null", quoted(folder.store())));
     lines.push("fi".into());
-    lines.extend(commands.stop.iter().cloned());
-    lines.push(restore_definition(plan, had_definition));
+    lines.extend(stop(plan, commands));
+    lines.extend(restore_definition(plan, fallback));
     lines.extend(commands.reload.iter().cloned());
     lines.extend(restore_store(plan)?);
+    lines.extend(restore_config(folder, config));
     lines.extend(commands.start.iter().cloned());
     let id = quoted(format!("/{}\"", folder.id()));
     lines.push(format!("if grep -qsF {id} {mark}; then rm {mark}; fi"));
     lines.push(")\n".into());
-    Ok(lines.join("\n"))
+    files::write_durably(&folder.script(), lines.join("\n").as_bytes())
+}
+
+/// The manager lets go when a wrapper ends, so the job's processes are listed first.
+fn stop(plan: &Cutover, commands: &Commands) -> Vec<String> {
+    let record = quoted(Folder(&plan.backup).processes());
+    let (old, new) = (quoted(&plan.from.path), quoted(&plan.to.path));
+    let mut lines = vec![
+        format!("main=$({})", commands.main_pid),
+        format!(r#"known=$(sed -n 's/.*"pid": \([0-9]*\).*/\1/p' {record} 2>/dev/null || true)"#),
+        "job=$(ps -A -ww -o pid= -o ppid= -o pgid= -o args= |".into(),
+        format!(r#"  main="$main" known="$known" old={old} new={new} awk '{FAMILY}')"#),
+    ];
+    lines.extend(commands.stop.iter().cloned());
+    lines.extend([
+        "for id in $(echo $job); do".into(),
+        "  while ps -o stat= -p $id | grep -qv Z; do".into(),
+        r#"    echo "waiting for process $id; if it never ends, kill it"; sleep 1"#.into(),
+        "  done".into(),
+        "done".into(),
+    ]);
+    lines
 }
 
 /// `cp` onto a file keeps its mode and owner, and writes through a link.
-fn restore_definition(plan: &Cutover, had_definition: bool) -> String {
-    let saved = Folder(&plan.backup).old_definition(&plan.definition);
-    match had_definition {
-        true => shell::line(&["cp", saved.as_str(), plan.definition.as_str()]),
-        false => shell::line(&["rm", "-f", plan.definition.as_str()]),
-    }
+fn restore_definition(plan: &Cutover, fallback: &Utf8Path) -> Vec<String> {
+    let (folder, definition) = (Folder(&plan.backup), quoted(&plan.definition));
+    let (saved, held) = (folder.old_definition(&plan.definition), quoted(folder.old_binary()));
+    let (dir, fallback) = (quoted(files::parent(fallback)), quoted(fallback));
+    vec![
+        format!("if [ -f {held} ] && ! cmp -s {held} {}; then", quoted(&plan.from.path)),
+        format!("  mkdir -p {dir} {}", quoted(files::parent(&plan.definition))),
+        format!("  [ -f {fallback} ] || cp -p {held} {fallback}"),
+        format!("  cp {} {definition}", quoted(folder.fallback_definition())),
+        "else".into(),
+        match saved.exists() {
+            true => format!("  cp {} {definition}", quoted(saved)),
+            false => format!("  rm -f {definition}"),
+        },
+        "fi".into(),
+    ]
+}
+
+fn restore_config(folder: Folder<'_>, config: &Edits) -> Vec<String> {
+    let restore = |(path, source): (_, &Option<_>)| {
+        let kept = folder.displaced_config(path);
+        let (dir, kept, path) = (quoted(files::parent(&kept)), quoted(&kept), quoted(path));
+        let keep = format!("mkdir -p {dir}; [ ! -f {path} ] || cp -p {path} {kept}");
+        match source.as_ref().map(quoted) {
+            Some(source) => format!("cmp -s {source} {path} || {{ {keep}; cp {source} {path}; }}"),
+            None => format!("{keep}; rm -f {path}"),
+        }
+    };
+    config.iter().map(|(path, source)| restore((path.as_path(), source))).collect()
 }
 
 /// A test of whether the backup holds the store as the old version left it.

@@ -1,26 +1,23 @@
 //! A cutover in progress: what going forward and going back have in common.
 
 use std::io::PipeWriter;
-use std::time::{Duration, Instant};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
-use nsbx_core::internal::{Live, Process, Record, shell, wait};
-use nsbx_core::{Counts, Error, ErrorKind, Nsbx, Profile, Result};
+use nsbx_core::internal::{Launcher, Live, Process, Record, shell};
+use nsbx_core::{Digest, Error, Nsbx, Profile, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::backups::Backups;
+use crate::clients::Clients;
 use crate::journal::{Journal, Phase};
-use crate::service::{self, JobState, Service};
+use crate::plan::rollback_command;
+use crate::processes::JobProcesses;
+use crate::reading::Reading;
+use crate::service::{self, Service};
 use crate::swap::{self, Purpose, Swap};
-use crate::verify::Leaving;
-use crate::{Outcome, Report, verify};
-
-/// Beyond the manager's own limit, after which it sends SIGKILL.
-const SETTLE_MARGIN: Duration = Duration::from_secs(30);
-/// A job may be allowed for ever to stop. We cannot wait that long.
-const LONGEST_GRACE: Duration = Duration::from_secs(600);
-const NOTE_EVERY: Duration = Duration::from_secs(1);
+use crate::verify::Startup;
+use crate::{Outcome, Report};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Secrets {
@@ -39,7 +36,9 @@ pub(crate) struct Session {
     pub(crate) journal: Journal,
     /// Who ends it, for the audit record.
     pub(crate) actor: String,
-    pub(crate) last_counts: Option<Counts>,
+    pub(crate) last_reading: Option<Reading>,
+    pub(crate) processes: JobProcesses,
+    pub(crate) startup: Startup,
 }
 
 impl Session {
@@ -54,12 +53,14 @@ impl Session {
         let Secrets { live } = Secrets::read(&journal.folder().secrets())?;
         Ok(Self {
             service: service::of(&live, &profile, settings, lifeline)?,
+            processes: JobProcesses::load(&journal.folder().processes()),
             nsbx: nsbx.clone(),
             profile,
             live,
             journal,
             actor: settings.user().to_owned(),
-            last_counts: None,
+            last_reading: None,
+            startup: Startup::now(),
         })
     }
 
@@ -67,80 +68,79 @@ impl Session {
         Backups::holding(&self.journal.plan.backup)
     }
 
-    /// The job's processes, to be looked up before it is asked to stop.
-    pub(crate) fn processes(&self) -> Leaving {
-        let main = verify::main_process(&*self.service).ok().flatten();
-        Leaving::of(main.map(Process::with_followers).unwrap_or_default(), self.live.port)
+    /// For booting a binary on a copy of a store.
+    pub(crate) fn launcher(&self) -> Result<Launcher> {
+        Launcher::new(&self.nsbx, self.profile.clone(), self.live.clone())
     }
 
-    pub(crate) fn stop_grace(&self) -> Duration {
-        self.live.stop_grace().min(LONGEST_GRACE)
+    pub(crate) fn main_process(&self) -> Option<Process> {
+        self.service.state().ok()?.process()
     }
 
-    pub(crate) fn stop(&mut self) -> Result<()> {
-        let processes = self.processes();
-        self.journal.went_down();
-        self.service.ask_to_stop()?;
-        self.settle(&processes, self.stop_grace() + SETTLE_MARGIN)
+    /// Changes what is known of the job's processes, and puts that on record.
+    pub(crate) fn track<T>(&mut self, change: impl FnOnce(&mut JobProcesses) -> T) -> T {
+        let before = self.processes.clone();
+        let outcome = change(&mut self.processes);
+        if self.processes != before {
+            // An undo must go on when the disk is full, and we still know them ourselves.
+            let _ = self.processes.write_unsynced(&self.journal.folder().processes());
+        }
+        outcome
     }
 
-    /// Waits until the manager has no such job, and its processes have left. Fails if another
-    /// process serves the port.
-    pub(crate) fn settle(&self, processes: &Leaving, limit: Duration) -> Result<()> {
-        let (reporter, job) = (self.nsbx.reporter(), &self.journal.plan.job);
-        let (started, mut next_note, mut unknown) = (Instant::now(), NOTE_EVERY, None);
-        let gone = wait::until(limit, || {
-            reporter.proceed()?;
-            if started.elapsed() >= next_note {
-                reporter.note(&format!("{job} is still stopping, after {next_note:?}"));
-                next_note += NOTE_EVERY;
-            }
-            let state = self.service.state();
-            let is_gone = matches!(state, Ok(JobState::Gone)) && processes.have_left();
-            unknown = state.err();
-            Ok(is_gone.then_some(()))
-        })?;
-        gone.ok_or_else(|| {
-            let error = Error::new(ErrorKind::Stop, format!("{job} was not gone after {limit:?}"));
-            unknown.into_iter().fold(error, Error::caused_by)
-        })?;
-        verify::require_no_stranger(&*self.service, &self.live)
+    /// Stays the same for as long as no file of the store is touched.
+    pub(crate) fn stamp_store(&self) -> Option<Digest> {
+        nsbx_snapshot::stamp(&self.live.data_dir).ok()
+    }
+
+    /// Warns now, and again in the report.
+    pub(crate) fn caution(&mut self, text: String) {
+        self.nsbx.reporter().warn(&text);
+        if !self.journal.cautions.contains(&text) {
+            self.journal.cautions.push(text);
+        }
     }
 
     pub(crate) fn report(&self, outcome: Outcome, undo_failure: Option<&Error>) -> Report {
         let journal = &self.journal;
-        let is_stuck = outcome == Outcome::Stuck;
+        let is_taken_out = |swap: &Swap| journal.phase >= Phase::Starting && !swap.is_in();
         Report {
             outcome,
             finished_at: Timestamp::now(),
             finished_by: self.actor.clone(),
             cause: journal.cause.clone(),
             undo_failure: undo_failure.map(Error::describe),
-            instructions: if is_stuck { self.instructions() } else { Vec::new() },
+            instructions: self.instructions(outcome),
             downtime_ms: journal.downtime_ms,
             counts_before: journal.before.as_ref().map(|before| before.counts.clone()),
-            counts_after: self.last_counts.clone(),
+            counts_after: self.last_reading.as_ref().map(|last| last.counts.clone()),
             data_restored: journal.repair.as_ref().is_some_and(Swap::is_in)
-                || (journal.replacement.is_some()
-                    && journal.phase >= Phase::Starting
-                    && outcome == Outcome::RolledBack),
+                || (outcome == Outcome::RolledBack && journal.replacement.iter().any(is_taken_out)),
             displaced: Vec::new(),
+            cautions: journal.cautions.clone(),
+            clients_paused: journal.clients != Clients::Flowing,
         }
     }
 
-    fn instructions(&self) -> Vec<String> {
+    fn instructions(&self, outcome: Outcome) -> Vec<String> {
         let folder = self.journal.folder();
-        let by_hand = shell::line(&["sh", folder.script().as_str()]);
-        let retry = match self.journal.before {
-            Some(_) => "mend that fault, then run `nsbx rollback --i-approve-prod-cutover`",
-            None => "live did not answer before this either; `nsbx rollback --data` goes further",
-        };
-        vec![
-            retry.to_owned(),
-            format!("or go back by hand, with `{by_hand}`"),
-            format!("the store as live left it is in {}", folder.store()),
-            format!("and as it was while live still ran, in {}", folder.store_before_stop()),
-        ]
+        let (again, mut lines) = (rollback_command(folder.0, false), Vec::new());
+        if self.journal.clients != Clients::Flowing {
+            let resume = shell::line(&self.profile.spec().promote.resume);
+            lines.push(format!("clients may still be paused: mend `{resume}`, then run `{again}`"));
+        }
+        if outcome == Outcome::Stuck {
+            lines.extend([
+                match self.journal.before {
+                    Some(_) => format!("mend that fault, then run `{again}`"),
+                    None => "live did not answer before this either; `nsbx rollback --data` goes further".into(),
+                },
+                format!("or go back by hand, with `{}`", shell::line(&["sh", folder.script().as_str()])),
+                format!("the store as live left it is in {}", folder.store()),
+                format!("and as it was while live still ran, in {}", folder.store_before_stop()),
+            ]);
+        }
+        lines
     }
 
     /// Makes the outcome durable. Until this succeeds, a crash leads to an undo.
@@ -153,12 +153,12 @@ impl Session {
     pub(crate) fn close(&mut self, mut report: Report) -> Report {
         let is_stuck = report.outcome == Outcome::Stuck;
         // With no sound state to go back to, the mark would only block a deeper rollback.
-        if !is_stuck || self.journal.before.is_none() {
+        if !report.clients_paused && (!is_stuck || self.journal.before.is_none()) {
             self.backups().unmark(&self.journal.plan.backup, self.nsbx.settings());
         }
         report.displaced = match is_stuck {
             true => self.swaps().flat_map(|(_, swap)| swap).map(|s| s.aside().into()).collect(),
-            false => self.shelve(report.outcome),
+            false => self.shelve(),
         };
         let after_failure = self.journal.folder().store_after_failure();
         if report.data_restored && after_failure.exists() {
@@ -177,7 +177,7 @@ impl Session {
         [(Purpose::Replacement, replacement), (Purpose::Repair, repair.as_ref())].into_iter()
     }
 
-    fn shelve(&self, outcome: Outcome) -> Vec<Utf8PathBuf> {
+    fn shelve(&self) -> Vec<Utf8PathBuf> {
         let (plan, folder) = (&self.journal.plan, self.journal.folder());
         let shelved = self.swaps().filter_map(|(purpose, swap)| {
             let Some(swap) = swap else {
@@ -185,10 +185,10 @@ impl Session {
                 let _ = nsbx_snapshot::remove_tree(&swap::aside(&plan.data_dir, folder, purpose));
                 return None;
             };
-            swap.shelve(plan.backup.join(match (purpose, outcome) {
-                (Purpose::Replacement, Outcome::Done) => "store-replaced",
-                (Purpose::Replacement, _) => "store-rejected",
-                (Purpose::Repair, _) => "store-displaced",
+            swap.shelve(plan.backup.join(match purpose {
+                Purpose::Replacement if swap.is_in() => "store-replaced",
+                Purpose::Replacement => "store-rejected",
+                Purpose::Repair => "store-displaced",
             }))
         });
         shelved.collect()

@@ -1,12 +1,14 @@
 //! The steps of a cutover and of its undo. What a dry run prints is the list that is executed.
 
-use nsbx_core::Settings;
+use nsbx_core::internal::shell;
+use nsbx_core::{Profile, Settings};
 use serde::{Deserialize, Serialize};
 
+use crate::Cutover;
 use crate::folder::Folder;
 use crate::journal::{Journal, Phase};
+use crate::plan::{Source, Work};
 use crate::service::{Commands, Pointer};
-use crate::{Cutover, Kind};
 
 /// One step of a [`Cutover`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,14 +38,18 @@ pub(crate) enum Forward {
     BackUp,
     Install,
     StageData,
+    Trial,
     CatchUp,
     Switch,
+    Pause,
     Stop,
     FinishBackup,
     CheckWrites,
     SwapData,
+    RestoreConfig,
     Start,
     Verify,
+    Resume,
     Watch,
     Commit,
 }
@@ -54,8 +60,10 @@ pub(crate) enum Back {
     RestoreDefinition,
     Stop,
     SetDataAside,
+    ChooseStore,
     Start,
     Verify,
+    Resume,
     Watch,
 }
 
@@ -72,55 +80,71 @@ fn forward(action: Forward, title: &str, details: impl IntoIterator<Item = Strin
     step(Action::Forward(action), title, details)
 }
 
+fn hook(action: Action, title: &str, words: &[String]) -> Option<Step> {
+    (!words.is_empty()).then(|| step(action, title, [shell::line(words)]))
+}
+
 impl Step {
     fn undone_by(self, undo: impl Into<String>) -> Self {
         Self { undo: Some(undo.into()), ..self }
     }
 }
 
-pub(crate) fn of_cutover(
-    plan: &Cutover,
-    pointer: Pointer<'_>,
-    commands: &Commands,
-    guards_writes: bool,
-    settings: &Settings,
-) -> Vec<Step> {
-    let mut steps = before_stop(plan, pointer, commands);
-    steps.extend(while_down(plan, commands, guards_writes));
+/// What decides a cutover's steps, besides its plan.
+pub(crate) struct Choices<'a> {
+    pub(crate) work: &'a Work,
+    pub(crate) commands: Commands,
+    pub(crate) guards_writes: bool,
+}
+
+pub(crate) fn of_cutover(plan: &Cutover, choices: &Choices<'_>, settings: &Settings) -> Vec<Step> {
+    let mut steps = before_stop(plan, choices);
+    steps.extend(while_down(plan, choices));
     let floor = match plan.data_from {
         Some(_) => "those of the new data",
         None => "live's just before the stop",
     };
     let checks = format!("the new process answers; counts reach {floor}; keystones are intact");
     let lasting = format!("the same process passes those checks for {:?}", settings.watch);
+    steps.push(forward(Forward::Verify, "verifying live", [checks]));
+    let resume = &choices.work.profile.spec().promote.resume;
+    steps.extend(hook(Action::Forward(Forward::Resume), "resuming clients", resume));
     steps.extend([
-        forward(Forward::Verify, "verifying live", [checks]),
         forward(Forward::Watch, "watching live", [lasting]),
         forward(Forward::Commit, "closing the record", [Folder(&plan.backup).record().into()]),
     ]);
     steps
 }
 
-fn before_stop(plan: &Cutover, pointer: Pointer<'_>, commands: &Commands) -> Vec<Step> {
-    let Cutover { data_dir, definition, backup, to, .. } = plan;
-    let saved = [format!("{data_dir} and {definition}"), format!("to {backup}, with rollback.txt")];
+fn before_stop(plan: &Cutover, Choices { work, commands, .. }: &Choices<'_>) -> Vec<Step> {
+    let Cutover { data_dir, definition, backup, from, to, .. } = plan;
+    let saved = [
+        format!("{data_dir}, {} and {definition}", from.path),
+        format!("to {backup}, with rollback.txt"),
+    ];
     let mut steps = vec![forward(Forward::BackUp, "backing up live", saved)];
-    if plan.kind == Kind::Promote {
-        let details = [format!("as {}; the old binary stays", to.path)];
-        steps.push(forward(Forward::Install, "installing the binary", details));
-    }
+    let installed = match &work.source {
+        Source::Sandbox { .. } => Some(format!("as {}; the old binary stays", to.path)),
+        Source::Backup { binary, .. } => binary
+            .as_ref()
+            .map(|_| format!("the backup's copy, as {}; the original has gone", to.path)),
+    };
+    steps.extend(installed.map(|how| forward(Forward::Install, "installing the binary", [how])));
     if let Some(source) = &plan.data_from {
         let details = [format!("a copy of {source}, beside live's store")];
         steps.push(
             forward(Forward::StageData, "staging the data", details).undone_by("remove the copy"),
         );
     }
-    let what = match pointer {
+    let what = match Pointer::of(&work.live, &work.profile) {
         Pointer::Variable(name) => name,
         Pointer::Program => "the program",
     };
     let edit = format!("in {definition}, {what} becomes {}", to.path);
+    let trial =
+        "each boots on a copy of the store; if one falls short, nothing is changed".to_owned();
     steps.extend([
+        forward(Forward::Trial, "trying both binaries", [trial]),
         forward(Forward::CatchUp, "bringing the backup up to date", []),
         forward(
             Forward::Switch,
@@ -129,60 +153,79 @@ fn before_stop(plan: &Cutover, pointer: Pointer<'_>, commands: &Commands) -> Vec
         )
         .undone_by("restore that file, byte for byte"),
     ]);
+    let pause = hook(
+        Action::Forward(Forward::Pause),
+        "pausing clients",
+        &work.profile.spec().promote.pause,
+    );
+    steps.extend(pause.map(|step| step.undone_by("resume them")));
     steps
 }
 
-fn while_down(plan: &Cutover, commands: &Commands, guards_writes: bool) -> Vec<Step> {
+fn while_down(plan: &Cutover, choices: &Choices<'_>) -> Vec<Step> {
+    let Choices { work, commands, guards_writes } = choices;
+    let all_gone = "then wait for every process of the job to end".to_owned();
     let changes = ["only what changed since the last step is copied".to_owned()];
     let mut steps = vec![
-        forward(Forward::Stop, "stopping live", commands.stop.clone())
+        forward(Forward::Stop, "stopping live", [&commands.stop[..], &[all_gone]].concat())
             .undone_by(format!("start {} and verify it", plan.from.path)),
         forward(Forward::FinishBackup, "finishing the backup", changes),
     ];
-    if guards_writes {
+    if *guards_writes {
         steps.push(forward(Forward::CheckWrites, "checking that live learnt nothing", []));
     }
     if plan.data_from.is_some() {
         let details = ["live keeps its config, and its old store is kept".to_owned()];
         steps.push(
-            forward(Forward::SwapData, "swapping the data", details).undone_by("swap it back"),
+            forward(Forward::SwapData, "swapping the data", details)
+                .undone_by("swap it back, unless clients have written to it"),
         );
+    }
+    if !work.config.is_empty() {
+        let files = work.config.keys().map(ToString::to_string);
+        let step = forward(Forward::RestoreConfig, "putting back the earlier config", files);
+        steps.push(step.undone_by("put back today's"));
     }
     steps.push(
         forward(Forward::Start, "starting live", commands.start.clone())
-            .undone_by("stop it; if it damaged the store, set that aside and restore the backup"),
+            .undone_by("stop it, and restore the config; the store too, on proof of damage"),
     );
     steps
 }
 
-/// Every step here can be run again after a crash. Those after the first are skipped if live turns
-/// out never to have stopped.
-pub(crate) fn of_undo(journal: &Journal, commands: &Commands) -> Vec<Step> {
+/// Every step here can be run again after a crash, and is skipped if it turns out to be needless.
+pub(crate) fn of_undo(journal: &Journal, commands: &Commands, profile: &Profile) -> Vec<Step> {
     let back = |action, title, details: Vec<String>| step(Action::Back(action), title, details);
+    let resume = &profile.spec().promote.resume;
+    let resume = hook(Action::Back(Back::Resume), "undo: resuming clients", resume);
     let definition = [&[journal.plan.definition.to_string()], &commands.reload[..]].concat();
     let restore = back(Back::RestoreDefinition, "undo: restoring the job", definition);
     let stop = back(Back::Stop, "undo: stopping live", commands.stop.clone());
     let mut steps = match journal.phase {
+        _ if journal.lacks_only_resume() => return resume.into_iter().collect(),
         Phase::Preparing => return Vec::new(),
         Phase::Switching | Phase::Stopping => vec![restore, stop],
         // The manager must not restart the old binary on data that is not yet put right.
         Phase::Starting | Phase::Watching => {
-            let how = match journal.replacement {
-                Some(_) => "the old store is swapped back",
-                None => "a copy is kept, and the store stays in service",
+            let rule = match journal.replacement {
+                Some(_) => {
+                    "the old store comes back, unless clients have written to the new".into()
+                }
+                None => {
+                    format!("only on proof of damage does {} replace it", journal.folder().store())
+                }
             };
             vec![
                 stop,
-                back(Back::SetDataAside, "undo: setting the data aside", vec![how.into()]),
+                back(Back::SetDataAside, "undo: keeping a copy of the store", Vec::new()),
+                back(Back::ChooseStore, "undo: examining the store", vec![rule]),
                 restore,
             ]
         }
     };
-    let on_damage = format!("if the store is damaged, {} replaces it", journal.folder().store());
-    steps.extend([
-        back(Back::Start, "undo: starting the old version", commands.start.clone()),
-        back(Back::Verify, "undo: verifying the old version", vec![on_damage]),
-        back(Back::Watch, "undo: watching the old version", Vec::new()),
-    ]);
+    steps.push(back(Back::Start, "undo: starting the old version", commands.start.clone()));
+    steps.push(back(Back::Verify, "undo: verifying the old version", Vec::new()));
+    steps.extend(resume);
+    steps.push(back(Back::Watch, "undo: watching the old version", Vec::new()));
     steps
 }

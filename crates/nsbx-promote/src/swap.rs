@@ -119,7 +119,7 @@ impl Swap {
 }
 
 /// Everything under `dir` that matches, by relative path, parents first.
-fn matching(dir: &Utf8Path, patterns: &Patterns) -> io::Result<Vec<PathBuf>> {
+pub(crate) fn matching(dir: &Utf8Path, patterns: &Patterns) -> io::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in WalkDir::new(dir).min_depth(1) {
         let entry = entry?;

@@ -1,40 +1,35 @@
-//! Putting the old version back, from whatever point the journal shows.
+//! Putting the old version back, from whatever state live is found in.
 
-use std::ops::ControlFlow;
 use std::time::Duration;
 
-use nsbx_core::internal::{Process, files, refusal};
-use nsbx_core::{Error, ErrorKind, Nsbx, Result};
+use nsbx_core::internal::{Process, paths};
+use nsbx_core::{Error, ErrorKind, Result};
 
-use crate::backups::Backups;
-use crate::journal::{Journal, Phase, this_process};
+use crate::journal::{Failure, Phase};
+use crate::plan::rollback_command;
+use crate::reading::Reading;
+use crate::serving::{self, Serving};
 use crate::session::Session;
 use crate::steps::{self, Action, Back};
-use crate::swap::{self, Purpose, Swap};
-use crate::watcher::Armed;
-use crate::{Cutover, Outcome, Report, Watcher, definition, verify};
+use crate::store_choice::Keep;
+use crate::swap::Swap;
+use crate::{Binary, Outcome, Report, verify};
 
-/// Giving up too soon here would be taken for a damaged store.
+/// launchd waits ten seconds before it starts a job again.
 const PATIENCE_FOR_A_PROCESS: Duration = Duration::from_secs(15);
+/// There is nothing better to do than wait for the old version, so it gets this many boot timeouts.
+const BOOT_TIMEOUTS: u32 = 3;
 /// Beyond the time by which a job that had been told to stop would have been killed.
 const REFUSED_STOP_MARGIN: Duration = Duration::from_secs(1);
+/// A job may be allowed for ever to stop, and may never have heard the request.
+const LONGEST_REFUSED_STOP: Duration = Duration::from_secs(600);
 
-/// Undoes a cutover whose own process and watcher have both gone, or have given up.
-pub(crate) fn recover(nsbx: &Nsbx, plan: &Cutover, watcher: &Watcher) -> Result<Report> {
-    let backups = Backups::holding(&plan.backup);
-    let _lock = backups.lock(nsbx.settings())?;
-    if backups.unfinished().is_none_or(|unfinished| unfinished.backup != plan.backup) {
-        return Err(refusal("that cutover has been finished since", "check that live is serving"));
-    }
-    // Live may be down, so neither a full disk nor a missing watcher may stand in the way.
-    let warn = |error: Error| nsbx.reporter().warn(&error.describe());
-    let mut journal = Journal::load(&plan.backup)?;
-    (journal.driver, journal.report) = (this_process()?, None);
-    let armed = journal.save().and_then(|()| watcher.arm(nsbx, &plan.backup)).map_err(warn).ok();
-    let lifeline = armed.as_ref().and_then(|armed| armed.lifeline().ok());
-    let report = Session::resume(nsbx, &plan.backup, lifeline)?.undo(None);
-    armed.into_iter().for_each(Armed::dismiss);
-    Ok(report)
+/// One pass over the steps of an undo.
+struct Attempt {
+    /// Whether to examine even a store whose files look untouched.
+    is_thorough: bool,
+    /// Whether a version was started, and ended again.
+    has_died: bool,
 }
 
 impl Session {
@@ -48,7 +43,13 @@ impl Session {
         // The journal on disk already leads to an undo.
         let _ = self.journal.save();
 
-        let report = match self.go_back() {
+        let mut attempt = Attempt { is_thorough: false, has_died: false };
+        let mut ended = self.go_back(&mut attempt);
+        if attempt.has_died && self.journal.phase >= Phase::Starting {
+            ended = self.go_back(&mut Attempt { is_thorough: true, has_died: false });
+        }
+        self.resume_clients();
+        let report = match ended {
             Ok(outcome) => self.report(outcome, None),
             Err(failure) => self.report(Outcome::Stuck, Some(&failure)),
         };
@@ -62,137 +63,160 @@ impl Session {
         }
     }
 
-    fn go_back(&mut self) -> Result<Outcome> {
-        let steps = steps::of_undo(&self.journal, &self.service.commands());
-        let (mut outcome, mut main) = (Outcome::Abandoned, None);
+    fn go_back(&mut self, attempt: &mut Attempt) -> Result<Outcome> {
+        let steps = steps::of_undo(&self.journal, &self.service.commands(), &self.profile);
+        if steps.is_empty() {
+            return Ok(Outcome::Abandoned);
+        }
+        self.take_in_edits();
+        let (old, mut serving) = (self.old_binary()?, None);
+        let is_up = !attempt.is_thorough && self.is_old_version_up();
         for step in steps {
             let Some(Action::Back(action)) = step.action else { continue };
+            if is_up
+                && matches!(
+                    action,
+                    Back::Stop | Back::SetDataAside | Back::ChooseStore | Back::Start
+                )
+            {
+                continue;
+            }
             self.nsbx.reporter().step(&step.title)?;
             match action {
-                Back::RestoreDefinition => self.restore_definition()?,
-                Back::Stop => match self.stop_unless_untouched()? {
-                    ControlFlow::Break(()) => break,
-                    ControlFlow::Continue(()) => outcome = Outcome::RolledBack,
-                },
-                Back::SetDataAside => self.set_data_aside()?,
-                Back::Start => self.service.ask_to_start()?,
-                Back::Verify => main = Some(self.verify_or_repair()?),
+                Back::Stop if !self.stop_unless_untouched()? => return Ok(Outcome::Abandoned),
+                Back::Stop => {}
+                Back::SetDataAside => self.set_data_aside(),
+                Back::ChooseStore
+                    if self.choose_store(&old, attempt.is_thorough)? == Keep::NewVersion =>
+                {
+                    return self.stay_on_new_version().inspect_err(|_| attempt.has_died = true);
+                }
+                Back::ChooseStore => self.restore_config()?,
+                Back::RestoreDefinition => self.restore_definition(&old)?,
+                Back::Start => self.start()?,
+                Back::Verify => {
+                    let verified = self.verify_old(&old);
+                    attempt.has_died = verified.is_err() && !self.is_booting();
+                    serving = Some(verified?);
+                }
+                Back::Resume => self.resume_clients(),
                 // By now clients may delete, so only its staying up is judged.
-                Back::Watch => main.into_iter().try_for_each(|main| self.watch(main, None))?,
+                Back::Watch => serving.iter().try_for_each(|serving| self.watch(serving, None))?,
             }
         }
-        Ok(outcome)
+        Ok(Outcome::RolledBack)
     }
 
-    fn restore_definition(&self) -> Result<()> {
-        let (path, folder) = (&self.journal.plan.definition, self.journal.folder());
-        let old = definition::read(&folder.old_definition(path))?;
-        let present = definition::read(path)?;
-        let is_known = present == old || present == definition::read(&folder.new_definition())?;
-        if let Some(edited) = present.filter(|_| !is_known) {
-            let kept = folder.0.join("definition.edited");
-            files::write_durably(&kept, &edited)?;
-            self.nsbx.reporter().warn(&format!("{path} had been edited; that is kept as {kept}"));
+    /// Someone may have mended the job's port, key or arguments.
+    fn take_in_edits(&mut self) {
+        let now = self.live.reread(&self.profile, self.nsbx.settings());
+        if let Some(now) = now.ok().filter(|now| self.journal.is_of(now)) {
+            self.live = now;
         }
-        definition::put(path, old.as_deref())?;
-        self.service.reload()
     }
 
-    /// Breaks if the old process is still there, and nothing has told it to stop.
-    fn stop_unless_untouched(&mut self) -> Result<ControlFlow<()>> {
-        let phase = self.journal.phase;
+    /// Whether an earlier undo, or a person, has started something other than the new version. To
+    /// restart that would only cost another boot.
+    fn is_old_version_up(&mut self) -> bool {
+        let Some(main) = self.main_process() else { return false };
+        let all = self.track(|job| job.look([main]));
+        let (journal, new) = (&self.journal, &self.journal.plan.to.path);
+        let is_new = |process: &Process| {
+            let variable = process.invocation().env.remove(&self.profile.spec().live.binary_var);
+            variable.is_some_and(|named| named == *new)
+                || process.image().is_some_and(|image| image.path == paths::resolve(new))
+        };
+        let is_old = match *new == journal.plan.from.path {
+            true => journal.is_store_chosen,
+            false => {
+                self.binary_on_disk().is_some_and(|named| named != *new) && !all.iter().any(is_new)
+            }
+        };
+        is_old
+            && journal.original.as_ref().is_none_or(|original| !original.is_running())
+            && self.processes.asked_to_stop != Some(main)
+            && (!serving::has_edits_since(&self.live.job, main) || self.answers())
+    }
+
+    /// Gives false if the old process is still there, and nothing has told it to stop.
+    fn stop_unless_untouched(&mut self) -> Result<bool> {
         let original = self.journal.original.clone();
         let is_original_running = || original.as_ref().is_some_and(|main| main.is_running());
-        if phase == Phase::Switching && is_original_running() {
-            return Ok(ControlFlow::Break(()));
+        if self.journal.phase == Phase::Switching && is_original_running() {
+            return Ok(false);
         }
-        let refused = match self.stop() {
-            Err(error) if error.kind() != ErrorKind::Stop => error,
-            stopped => return stopped.map(ControlFlow::Continue),
-        };
-        // A request that seemed to fail may have worked. Only time can tell.
-        match self.settle(&self.processes(), self.stop_grace() + REFUSED_STOP_MARGIN) {
-            Ok(()) => Ok(ControlFlow::Continue(())),
-            Err(_) if is_original_running() => Ok(ControlFlow::Break(())),
-            Err(_) => Err(refused),
+        if let Err(error) = self.pause_clients() {
+            self.nsbx.reporter().warn(&error.describe());
         }
-    }
-
-    /// The old version may misread what the new one wrote, and save over it.
-    fn set_data_aside(&self) -> Result<()> {
-        if let Some(swap) = &self.journal.replacement {
-            return swap.take_out();
+        if self.journal.phase >= Phase::Starting && self.main_process().is_some() {
+            let last = self.glance().map(|last| self.journal.answer(last));
+            self.journal.last_answer = last.or(self.journal.last_answer.take());
         }
-        if let Err(error) = self.copy_store_after_failure() {
-            let warning = format!("no copy of the store could be kept: {}", error.describe());
-            self.nsbx.reporter().warn(&warning);
-        }
-        Ok(())
-    }
-
-    fn copy_store_after_failure(&self) -> Result<()> {
-        let kept = self.journal.folder().store_after_failure();
-        if kept.exists() {
-            return Ok(());
-        }
-        let (partial, rules) = (kept.with_extension("partial"), self.profile.copy_rules()?);
-        nsbx_snapshot::remove_tree(&partial)?;
-        nsbx_snapshot::capture(&self.live.data_dir, &partial, &rules, self.nsbx.reporter())?;
-        nsbx_snapshot::sync_tree(&partial)?;
-        files::rename(&partial, &kept)?;
-        files::sync_parent(&kept)
-    }
-
-    /// The store stays in service, with all that the new version acknowledged, unless the old
-    /// version cannot boot on it or finds it wanting.
-    fn verify_or_repair(&mut self) -> Result<Process> {
-        let Journal { phase, before, repair, .. } = &self.journal;
-        let can_repair = *phase >= Phase::Starting
-            && before.is_some()
-            && !repair.as_ref().is_some_and(Swap::is_in);
-        match self.verify_old() {
-            Err(error)
-                if can_repair && matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Boot) =>
-            {
-                self.nsbx.reporter().warn(&format!("the store is damaged: {}", error.describe()));
-                self.repair()?;
-                self.verify_old()
+        let was_unwritten = self.is_new_data_unwritten();
+        match self.stop() {
+            Err(refused) if refused.kind() != ErrorKind::Stop => {
+                // A request that seemed to fail may have worked. Only time can tell.
+                match self
+                    .settle(self.live.stop_grace().min(LONGEST_REFUSED_STOP) + REFUSED_STOP_MARGIN)
+                {
+                    Ok(()) => {}
+                    Err(_) if is_original_running() => return Ok(false),
+                    Err(_) => return Err(refused),
+                }
             }
-            verified => verified,
+            stopped => stopped?,
         }
+        // A stop may rewrite the files with no new write.
+        self.journal.files_unwritten = was_unwritten.then(|| self.stamp_store()).flatten();
+        self.journal.is_store_chosen = false;
+        let _ = self.journal.save();
+        Ok(true)
     }
 
-    fn verify_old(&mut self) -> Result<Process> {
-        let (main, found) = self.await_answer(PATIENCE_FOR_A_PROCESS)?;
-        let Journal { plan, before, phase, .. } = &self.journal;
-        verify::require_switched(main, &plan.to, &plan.from)?;
-        if let Some(before) = before {
-            found.require_holds(before)?;
-            if *phase == Phase::Starting {
-                self.require_unmerged(&found, before)?;
-            }
-        }
-        Ok(main)
+    fn stay_on_new_version(&mut self) -> Result<Outcome> {
+        self.nsbx.reporter().step("undo: starting the new version again")?;
+        let served = self.start().and_then(|()| {
+            let (serving, _) = self.await_patiently()?;
+            self.resume_clients();
+            self.watch(&serving, None)
+        });
+        served.inspect_err(|_| self.journal.new_version_failure = Some(Failure::StoppedServing))?;
+        let back = rollback_command(&self.journal.plan.backup, true);
+        self.caution(format!(
+            "the new version stays, since the old one cannot read all that it has written; `{back}` goes back without that"
+        ));
+        Ok(Outcome::Done)
     }
 
-    fn repair(&mut self) -> Result<()> {
-        let reporter = self.nsbx.reporter().clone();
-        reporter.step("undo: stopping live to restore the store")?;
-        self.stop()?;
-        reporter.step("undo: copying the backup")?;
-        let swap = match self.journal.repair.clone() {
-            Some(staged) => staged,
-            None => {
-                let (data_dir, folder) = (&self.live.data_dir, self.journal.folder());
-                let aside = swap::aside(data_dir, folder, Purpose::Repair);
-                Swap::stage(&folder.store(), data_dir, aside, &self.profile, &reporter)?
-            }
-        };
-        self.journal.repair = Some(swap.clone());
-        self.journal.save()?;
-        reporter.step("undo: swapping the backup in")?;
-        swap.put_in(&self.profile)?;
-        reporter.step("undo: starting the old version on the backup")?;
-        self.service.ask_to_start()
+    fn await_patiently(&mut self) -> Result<(Serving, Reading)> {
+        self.await_answer(PATIENCE_FOR_A_PROCESS, self.nsbx.settings().boot_timeout * BOOT_TIMEOUTS)
+    }
+
+    fn is_booting(&self) -> bool {
+        self.startup.main.is_some_and(Process::is_alive)
+    }
+
+    /// Lower counts are only reported: clients may have deleted, and the store has been examined.
+    fn verify_old(&mut self, old: &Binary) -> Result<Serving> {
+        let (serving, found) = self.await_patiently().map_err(|error| match self.is_booting() {
+            true => Error::new(error.kind(), "the old version is left running, and may yet answer")
+                .caused_by(error),
+            false => error,
+        })?;
+        let journal = &self.journal;
+        verify::require_switched(&serving, &journal.plan.to, old)?;
+        let is_new_data_in = journal.replacement.as_ref().is_some_and(Swap::is_in);
+        let before =
+            journal.before.as_ref().filter(|_| journal.phase >= Phase::Starting && !is_new_data_in);
+        let doubt = before.and_then(|before| {
+            found.require_holds(before).and(self.require_unmerged(&found, before)).err()
+        });
+        if let Some(doubt) = doubt {
+            let compare = self.how_to_compare();
+            self.caution(format!(
+                "{doubt}. Clients may have done that, so it is no proof of damage. To compare with the backup: `{compare}`"
+            ));
+        }
+        Ok(serving)
     }
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::backups::Backups;
 use crate::folder::Folder;
 use crate::journal::Journal;
+use crate::plan::rollback_command;
 use crate::{Outcome, watcher};
 
 /// Names the folder of the cutover that is under way.
@@ -39,11 +40,19 @@ pub struct Unfinished {
 ///
 /// This reads a few small files and never fails. It needs neither live nor a sound profile.
 pub fn unfinished(nsbx: &Nsbx) -> Option<Unfinished> {
+    all_unfinished(nsbx).next()
+}
+
+/// Several daemons may each have one. That of the chosen profile comes first.
+pub(crate) fn all_unfinished(nsbx: &Nsbx) -> impl Iterator<Item = Unfinished> {
     let settings = nsbx.settings();
     let of_profile = nsbx.profile().ok().map(|profile| backups_dir(&profile.spec().live, settings));
     let of_root = Mark::read(&mark_in_root(settings)).ok().map(|m| files::parent(&m.backup).into());
     let usual = backups_dir(&LiveSpec::default(), settings);
-    [of_profile, of_root, Some(usual)].iter().flatten().find_map(|dir| Backups(dir).unfinished())
+    [of_profile, of_root, Some(usual)]
+        .into_iter()
+        .flatten()
+        .filter_map(|dir| Backups(&dir).unfinished())
 }
 
 /// What [`unfinished()`] finds, as a line of a diagnosis.
@@ -53,7 +62,7 @@ pub fn finding(nsbx: &Nsbx) -> Finding {
         return Finding::new(Severity::Ok, "promote", "none is unfinished");
     };
     let severity = unfinished.attended_by.map_or(Severity::Problem, |_| Severity::Warning);
-    Finding::new(severity, "promote", unfinished.to_string()).with_hint(unfinished.advice())
+    Finding::new(severity, "promote", unfinished.to_string()).with_hint(unfinished.next_step())
 }
 
 /// Leads to the backups folder when a later command is run without the sandbox's profile.
@@ -63,7 +72,15 @@ fn mark_in_root(settings: &Settings) -> Utf8PathBuf {
 
 impl Unfinished {
     pub(crate) fn refusal(&self) -> nsbx_core::Error {
-        refusal(self.to_string(), self.advice())
+        refusal(self.to_string(), self.next_step())
+    }
+
+    /// As [`Self::advice`], with a command that can act on no other cutover than this.
+    pub fn next_step(&self) -> String {
+        match self.attended_by {
+            Some(_) => self.advice().into(),
+            None => format!("`{}` puts it right", rollback_command(&self.backup, false)),
+        }
     }
 
     /// What to do about it.
@@ -100,6 +117,7 @@ impl Backups<'_> {
         let attendants = match journal.outcome() {
             None => [Some(journal.driver.clone()), watcher::on_record(journal.folder())],
             Some(Outcome::Stuck) => [None, None],
+            Some(_) if journal.lacks_only_resume() => [None, None],
             Some(_) => return None,
         };
         let attendant = attendants.into_iter().flatten().find(|process| process.is_running());
@@ -116,8 +134,12 @@ impl Backups<'_> {
 
     pub(crate) fn mark(self, folder: &Utf8Path, settings: &Settings) -> Result<()> {
         let mark = Mark { backup: folder.to_owned() };
-        // A rollback needs no state root.
-        let _ = mark.write(&mark_in_root(settings));
+        let in_root = mark_in_root(settings);
+        let other = Mark::read(&in_root).ok();
+        if other.is_none_or(|other| Backups::holding(&other.backup).unfinished().is_none()) {
+            // A rollback needs no state root.
+            let _ = mark.write(&in_root);
+        }
         mark.write(&self.mark_path())
     }
 

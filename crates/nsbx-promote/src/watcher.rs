@@ -151,6 +151,8 @@ pub fn watch(
     let backups = Backups::holding(folder);
     let _lock = Lock::take(&backups.lock_path(), "live", nsbx.reporter())?;
     backups.sign_lock(NAME);
+    // A trial may have left a daemon running on a copy of the store.
+    nsbx.sweep();
     let mut session = Session::resume(&nsbx, folder, None)?;
     if let Some(report) = session.journal.report.clone() {
         session.close(report);

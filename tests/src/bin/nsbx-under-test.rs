@@ -2,7 +2,8 @@
 //!
 //! `NSBX_TEST_FAULT=cancel@3` cancels at the third step, as Ctrl-C would. `kill@3` sends SIGKILL to
 //! the whole process group there, and `pause@3` sends it SIGSTOP. Each prints `fault at: STEP`
-//! first, so a test knows when it has run out of steps. A cutover's watcher is spared.
+//! first, so a test knows when it has run out of steps; `announce@3` does only that. A cutover's
+//! watcher is spared.
 
 #![allow(clippy::print_stderr, reason = "it tells the test where it struck")]
 
@@ -15,8 +16,8 @@ use rustix::process::{Signal, kill_current_process_group};
 
 struct Saboteur {
     inner: Arc<dyn Observer>,
-    /// With none, it cancels.
     signal: Option<Signal>,
+    cancels: bool,
     strikes_at: usize,
     steps: AtomicUsize,
 }
@@ -35,7 +36,7 @@ impl Observer for Saboteur {
 
     fn cancelled(&self) -> bool {
         self.inner.cancelled()
-            || (self.signal.is_none() && self.steps.load(Ordering::SeqCst) >= self.strikes_at)
+            || (self.cancels && self.steps.load(Ordering::SeqCst) >= self.strikes_at)
     }
 }
 
@@ -49,7 +50,13 @@ fn main() -> ExitCode {
                 "pause" => Some(Signal::STOP),
                 _ => None,
             };
-            Arc::new(Saboteur { inner, signal, strikes_at, steps: 0.into() })
+            Arc::new(Saboteur {
+                inner,
+                signal,
+                cancels: how == "cancel",
+                strikes_at,
+                steps: 0.into(),
+            })
         }
         _ => inner,
     })

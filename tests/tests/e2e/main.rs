@@ -22,8 +22,17 @@ mod output;
 mod promote;
 mod promote_crashes;
 mod promote_data;
+#[cfg(target_os = "linux")]
+mod promote_disks;
 mod promote_gates;
+mod promote_one_daemon;
+mod promote_pause;
+mod promote_random;
+mod promote_recovery;
 mod promote_rollback;
+mod promote_store;
+mod promote_trial;
+mod promote_way_back;
 mod real_daemons;
 mod reference;
 mod run;

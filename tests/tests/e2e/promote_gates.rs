@@ -113,8 +113,8 @@ fn a_new_profile_does_not_make_another_store_pass_for_lives() {
     let (world, other) = (&prod.world, prod.world.dir().join("old copy"));
     nsbx_snapshot::clone_tree(prod.live.data_dir(), &other, &()).unwrap();
     world.command(&["create", "next"]).env("ENGRAM_LIVE_DATA_DIR", &other).run().ok();
-    let profile = world.write("p.toml", "extends = 'engram'\nchecks.top_k = 3");
+    let profile = world.write("p.toml", "extends = 'profile.toml'\nchecks.top_k = 3");
     world.nsbx(&["up", "next", "--profile", profile.as_str()]).ok();
     prod.record_pass();
-    refuses(&prod, &[], "old copy");
+    refuses(&prod, &["--profile", profile.as_str()], "old copy");
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use nsbx_tests::{Production, Run, processes};
+use nsbx_tests::{Production, Run, processes, standin};
 
 #[test]
 fn a_later_rollback_keeps_todays_data_and_needs_no_sandbox() {
@@ -45,10 +45,19 @@ fn a_rollback_to_a_binary_that_cannot_read_todays_store_is_undone() {
     let prod = Production::faulty("new-store-format");
     prod.promote(&[]).ok();
     let (promoted, today) = (prod.running(), prod.live.write("in the new format"));
-    prod.rollback(&[]).exits(5).says("live has only");
+    prod.rollback(&[]).exits(5).says("has only");
     assert!(prod.running() == promoted && prod.has(&today));
     prod.rollback(&["--data"]).ok();
     prod.assert_old_version();
+}
+
+#[test]
+fn or_is_refused_if_that_shows_on_a_copy() {
+    let prod = Production::bare(|live| live, |_| ()).with(&standin().binary(&["new-store-format"]));
+    prod.promote(&[]).ok();
+    let (pid, today) = (prod.launchd.pid(), prod.live.write("in the new format"));
+    prod.rollback(&[]).exits(3).says("has only").says("--data");
+    assert!(prod.launchd.pid() == pid && prod.has(&today));
 }
 
 fn paste_rollback_txt(prod: &Production) {

@@ -155,13 +155,15 @@ fn a_unit_with_a_wrapper_is_discovered_switched_and_recovered() {
     fs::write(&file, format!("ENGRAM_REAL_BIN={}\n", live.binary())).unwrap();
     world.nsbx(&PROMOTE).exits(3).says("would win over a drop-in");
     fs::remove_file(&file).unwrap();
+    world.nsbx(&PROMOTE).exits(3).says("is not the job that is running");
+    fs::write(&file, "BOTH=file\n").unwrap();
 
     let last = format!("[Service]\nEnvironment=ENGRAM_REAL_BIN={}\n", live.binary());
     systemd.write("engram.service.d/zzz.conf", &last);
     world.nsbx(&PROMOTE).exits(5).says("something overrides").says("never stopped");
     systemd.write("engram.service.d/zzz.conf", "[Service]\n");
 
-    let paused = Paused::at(&world, 8, &PROMOTE).unwrap();
+    let paused = Paused::at(&world, 9, &PROMOTE).unwrap();
     assert_eq!(paused.step, "starting live");
     paused.end_with(&[Signal::KILL]);
     processes::wait_until("the watcher", || !world.nsbx(&["list"]).mentions("warning"));

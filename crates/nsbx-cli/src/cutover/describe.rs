@@ -1,6 +1,6 @@
 //! Plans and reports as text.
 
-use nsbx_promote::{Binary, Cutover, Outcome, Report};
+use nsbx_promote::{Binary, Cutover, Kind, Outcome, Release, Report};
 
 use crate::text::{ACCENT, BAD, DOUBT, counts, fields, paint};
 
@@ -19,6 +19,8 @@ pub(super) fn describe_plan(plan: &Cutover) -> String {
         ),
     ];
     rows.extend(plan.undoes.iter().map(|backup| ("undoes", backup.to_string())));
+    let release = |it: &Release| format!("{} (sha256 {})", it.name, it.binary.sha256.short());
+    rows.extend(plan.takes_out.iter().map(|it| ("takes out", release(it))));
     if let Some(pass) = &plan.evidence {
         let (at, load) = (pass.validated_at, pass.load_secs);
         rows.push(("pass", format!("at {at:.0}, with {load} s of load")));
@@ -26,7 +28,8 @@ pub(super) fn describe_plan(plan: &Cutover) -> String {
         rows.extend(pass.accepted.iter().map(|what| ("accepted", what.clone())));
         rows.extend(pass.skipped.iter().map(|what| ("skipped", what.clone())));
     }
-    rows.push(("way back", format!("`nsbx rollback`, or {}", plan.backup.join("rollback.txt"))));
+    rows.push(("way back", plan.way_back.clone()));
+    rows.push(("without nsbx", plan.backup.join("rollback.txt").into()));
 
     let mut lines = vec![fields(rows).trim_end().to_owned(), String::new()];
     for (step, number) in plan.steps.iter().zip(1..) {
@@ -40,7 +43,9 @@ pub(super) fn describe_plan(plan: &Cutover) -> String {
 
 pub(super) fn describe_report(plan: &Cutover, report: &Report) -> String {
     let headline = match report.outcome {
-        Outcome::Done => format!("live now runs {}", plan.to.path),
+        Outcome::Done if plan.kind != Kind::Recovery => {
+            with_notes(format!("live now runs {}", plan.to.path), report)
+        }
         _ => describe_undo(report),
     };
     let mut rows = vec![("backup", plan.backup.to_string())];
@@ -54,6 +59,7 @@ pub(super) fn describe_report(plan: &Cutover, report: &Report) -> String {
 
 pub(crate) fn describe_undo(report: &Report) -> String {
     let state = match report.outcome {
+        Outcome::Done => "live serves the new version".to_owned(),
         Outcome::Abandoned => "live was never stopped, and serves the old version".to_owned(),
         Outcome::RolledBack if report.data_restored => {
             "rolled back: live serves the old version, and the store from before".into()
@@ -61,9 +67,16 @@ pub(crate) fn describe_undo(report: &Report) -> String {
         Outcome::RolledBack => "rolled back: live serves the old version".into(),
         _ => paint(BAD, "the way back failed, and live needs a person"),
     };
-    let mut lines = vec![state];
+    with_notes(state, report)
+}
+
+fn with_notes(headline: String, report: &Report) -> String {
+    let mut lines = vec![headline];
     lines.extend(report.cause.iter().map(|cause| format!("  the cutover failed: {cause}")));
     lines.extend(report.undo_failure.iter().map(|why| format!("  the way back failed: {why}")));
+    lines.extend(
+        report.cautions.iter().map(|text| format!("  {} {text}", paint(DOUBT, "caution:"))),
+    );
     lines.extend(report.instructions.iter().map(|line| format!("  {line}")));
     lines.join("\n")
 }

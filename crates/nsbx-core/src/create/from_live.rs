@@ -5,7 +5,7 @@ use nsbx_snapshot::Digest;
 
 use super::draft::{self, Draft, Populated};
 use crate::baseline::Baseline;
-use crate::copy::{Copied, Store};
+use crate::copy::Copied;
 use crate::launcher::Launcher;
 use crate::lock::Lock;
 use crate::manifest::Manifest;
@@ -27,14 +27,7 @@ pub(super) fn create(
     let layout = draft.layout.clone();
     let (origin, stock, binary) =
         (layout.origin(), layout.stock_binary(), layout.bin().join(profile.name()));
-    let store = Store {
-        dir: live.data_dir.clone(),
-        port: live.port,
-        client: match live.serves_data_dir {
-            true => Ok(live.client(profile)),
-            false => Err("live's job serves another folder".into()),
-        },
-    };
+    let store = launcher.live_store();
 
     // The baseline always comes from the stock binary, or a candidate would be judged by itself.
     let first = if options.runtime.is_some() { &stock } else { &binary };

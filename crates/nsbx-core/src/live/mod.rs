@@ -14,10 +14,13 @@ pub use self::job::Job;
 use self::job::is_interpreter;
 use crate::error::IoContext;
 use crate::profile::spec::{LiveSpec, Manager};
-use crate::{Client, Error, ErrorKind, Profile, Result, Settings, paths};
+use crate::{Client, Error, ErrorKind, Profile, Result, Settings, files, paths};
 
 /// engram and its soul. No profile can lift these.
 pub(crate) const ALWAYS_PROTECTED_PORTS: [u16; 2] = [8742, 7770];
+
+/// The longest wait for a service manager to answer a question.
+pub const QUESTION_LIMIT: Duration = Duration::from_secs(10);
 
 const LOOPBACK: &str = "127.0.0.1";
 const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(10);
@@ -77,6 +80,16 @@ impl Live {
             Manager::Systemd => systemd::Unit::named_by(spec)?.read(settings)?,
         };
         Self::from_job(job, spec, settings)
+    }
+
+    /// The same job as it reads now, wherever the caller's variables may point.
+    pub fn reread(&self, profile: &Profile, settings: &Settings) -> Result<Self> {
+        match (self.manager, self.job.files.first()) {
+            (Manager::Launchd, Some(plist)) => {
+                Self::from_job(launchd::read(plist)?, &profile.spec().live, settings)
+            }
+            _ => Self::discover(profile, settings),
+        }
     }
 
     /// Reads where live is out of a job.
@@ -139,6 +152,18 @@ impl Live {
     pub fn client(&self, profile: &Profile) -> Client {
         Client::new(profile, &self.host, self.port, self.key.as_deref())
             .with_timeout(COUNTS_TIMEOUT)
+    }
+
+    /// The files that belong to live, and each binary that a cutover on record took out of service.
+    pub(crate) fn binaries_past_and_present(&self) -> Vec<Utf8PathBuf> {
+        let outgoing = |folder: Utf8PathBuf| {
+            let record: serde_json::Value =
+                serde_json::from_slice(&std::fs::read(folder.join("record.json")).ok()?).ok()?;
+            Some(record.pointer("/plan/from/path")?.as_str()?.into())
+        };
+        let past =
+            files::entries(&self.backups).unwrap_or_default().into_iter().filter_map(outgoing);
+        past.chain(self.protected.paths.iter().cloned()).collect()
     }
 
     /// Fails unless there is a store and a binary to clone.

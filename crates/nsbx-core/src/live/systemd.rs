@@ -11,9 +11,10 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 pub use self::syntax::ExecLine;
-use super::{Job, unknown};
+use super::{Job, QUESTION_LIMIT, unknown};
 use crate::error::IoContext;
 use crate::profile::spec::{LiveSpec, Scope};
+use crate::run::run_bounded;
 use crate::{Error, ErrorKind, Result, Settings, wait};
 
 const JOB_PROPERTIES: &str = "Id,LoadState,FragmentPath,DropInPaths,ExecStart,Environment,\
@@ -194,16 +195,12 @@ impl Unit {
         })?;
         let mut command = Command::new(&program);
         command.arg(self.scope_flag()).args(args).env_clear().envs(settings.vars());
-        let output = command.stdin(Stdio::null()).output().at("run", &program)?;
-        if !output.status.success() {
-            return Err(Error::new(
-                ErrorKind::Live,
-                format!("cannot ask systemd about {}", self.name),
-            )
-            .with_output(String::from_utf8_lossy(&output.stderr))
-            .with_hint("check `live.scope`; a user's manager needs XDG_RUNTIME_DIR to be set"));
-        }
-        Ok(Properties(String::from_utf8_lossy(&output.stdout).into_owned()))
+        let ran = run_bounded(command.stdin(Stdio::null()), QUESTION_LIMIT)?;
+        let Some(how) = ran.failure() else { return Ok(Properties(ran.stdout)) };
+        let message = format!("cannot ask systemd about {}: systemctl {how}", self.name);
+        Err(Error::new(ErrorKind::Live, message)
+            .with_output(ran.stderr)
+            .with_hint("check `live.scope`; a user's manager needs XDG_RUNTIME_DIR to be set"))
     }
 }
 

@@ -4,14 +4,19 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, SystemTime};
 
-use super::{Process, Vitals};
+use camino::Utf8PathBuf;
+use rustix::param::clock_ticks_per_second;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{Image, Process, Vitals};
 use crate::wait;
 
 const LISTENING: &str = "0A";
 
 /// Differs after each restart of the machine.
-pub(crate) fn boot_id() -> String {
+pub fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }
 
@@ -31,19 +36,35 @@ pub(super) fn vitals(pid: u32) -> Option<Vitals> {
         return None;
     }
     Some(Vitals {
+        parent: field(4)?.parse().ok()?,
         group: field(5)?.parse().ok()?,
         session: field(6)?.parse().ok()?,
         started: field(22)?.parse().ok()?,
     })
 }
 
-pub(super) fn executable(pid: u32) -> Option<std::path::PathBuf> {
-    fs::read_link(format!("/proc/{pid}/exe")).ok()
+/// `started` counts clock ticks from the machine's boot.
+pub(super) fn start_time(started: u64) -> SystemTime {
+    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+    let since_boot = Duration::from_millis(started * 1000 / clock_ticks_per_second());
+    SystemTime::now() - uptime.saturating_sub(since_boot)
 }
 
-pub(super) fn has_var(pid: u32, assignment: &str) -> bool {
-    fs::read(format!("/proc/{pid}/environ"))
-        .is_ok_and(|vars| vars.split(|byte| *byte == 0).any(|var| var == assignment.as_bytes()))
+/// The link in `/proc` opens the file even after it has been removed.
+pub(super) fn image(pid: u32) -> Option<Image> {
+    let link = Utf8PathBuf::from(format!("/proc/{pid}/exe"));
+    let target = link.read_link_utf8().ok()?;
+    let path = target.as_str().strip_suffix(" (deleted)").unwrap_or(target.as_str());
+    Some(Image { path: path.into(), content: Some(link) })
+}
+
+/// Its words, and its `NAME=value` assignments.
+pub(super) fn invocation(pid: u32) -> (Vec<String>, Vec<String>) {
+    let list = |file: &str| {
+        let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
+    };
+    (list("cmdline"), list("environ"))
 }
 
 /// Present and peak bytes. Pages that were swapped out still count.

@@ -2,16 +2,20 @@
 
 #![allow(unsafe_code, reason = "no safe crate gives start times or the physical footprint")]
 
+use std::ffi::OsString;
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
 
+use camino::Utf8PathBuf;
 use listeners::{Protocol, SocketState};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
-use super::{Process, Vitals};
+use super::{Image, Process, Vitals};
 
 /// Differs after each restart of the machine. Unlike the boot time, it survives a clock change.
-pub(crate) fn boot_id() -> String {
+pub fn boot_id() -> String {
     let mut id = [0_u8; 64];
     let mut size = id.len();
     let (name, nothing) = (c"kern.bootsessionuuid".as_ptr(), std::ptr::null_mut());
@@ -44,26 +48,53 @@ pub(super) fn vitals(pid: u32) -> Option<Vitals> {
     let session = rustix::process::getsid(Some(pid)).map_or(0, |id| id.as_raw_pid().unsigned_abs());
     (written == size && info.pbi_status != libc::SZOMB).then(|| Vitals {
         started: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
+        parent: info.pbi_ppid,
         session,
         group: info.pbi_pgid,
     })
 }
 
-pub(super) fn executable(pid: u32) -> Option<std::path::PathBuf> {
-    let mut path = [0_u8; libc::PROC_PIDPATHINFO_MAXSIZE as usize];
-    let (pid, size) = (pid.try_into().ok()?, path.len() as u32);
-    // SAFETY: the kernel writes at most `size` bytes to `path`.
-    let length = unsafe { libc::proc_pidpath(pid, path.as_mut_ptr().cast(), size) };
-    let path = str::from_utf8(path.get(..length.try_into().ok()?)?).ok()?;
-    (!path.is_empty()).then(|| path.into())
+/// `started` counts microseconds from 1970.
+pub(super) fn start_time(started: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_micros(started)
 }
 
-pub(super) fn has_var(pid: u32, assignment: &str) -> bool {
+/// A process's first mapping is its executable, whose inode shows whether it is still at its path.
+pub(super) fn image(pid: u32) -> Option<Image> {
+    const PROC_PIDREGIONPATHINFO: libc::c_int = 8;
+    /// `proc_regionwithpathinfo`, which libc lacks.
+    #[repr(C)]
+    struct Region {
+        _extent: [u64; 12],
+        file: libc::vnode_info_path,
+    }
+    let (pid, size) = (pid.try_into().ok()?, size_of::<Region>() as libc::c_int);
+    let mut region = MaybeUninit::<Region>::zeroed();
+    // SAFETY: the kernel writes at most `size` bytes, and zeros are a valid value of the struct.
+    let (written, file) = unsafe {
+        let buffer = region.as_mut_ptr().cast();
+        (
+            libc::proc_pidinfo(pid, PROC_PIDREGIONPATHINFO, 0, buffer, size),
+            region.assume_init().file,
+        )
+    };
+    let bytes = file.vip_path.as_flattened().iter().map(|byte| byte.cast_unsigned());
+    let path = String::from_utf8(bytes.take_while(|byte| *byte != 0).collect()).ok()?;
+    let path = Utf8PathBuf::from(path);
+    let is_in_place = path.metadata().is_ok_and(|found| found.ino() == file.vip_vi.vi_stat.vst_ino);
+    (written == size && path.is_absolute())
+        .then(|| Image { content: is_in_place.then(|| path.clone()), path })
+}
+
+/// Its words, and its `NAME=value` assignments.
+pub(super) fn invocation(pid: u32) -> (Vec<String>, Vec<String>) {
     let pid = sysinfo::Pid::from_u32(pid);
-    let Ok(mut system) = System::new() else { return false };
-    let environ = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, environ);
-    system.process(pid).is_some_and(|process| process.environ().iter().any(|v| v == assignment))
+    let Ok(mut system) = System::new() else { return Default::default() };
+    let always = UpdateKind::Always;
+    let wanted = ProcessRefreshKind::nothing().with_cmd(always).with_environ(always);
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+    let list = |words: &[OsString]| words.iter().map(|w| w.to_string_lossy().into()).collect();
+    system.process(pid).map(|found| (list(found.cmd()), list(found.environ()))).unwrap_or_default()
 }
 
 /// Present and peak bytes. RSS leaves out compressed pages, so the footprint counts too.

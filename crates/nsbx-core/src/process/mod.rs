@@ -5,15 +5,16 @@
 mod platform;
 mod session;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
+use camino::Utf8PathBuf;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::platform::boot_id;
-pub use self::platform::listeners;
+pub use self::platform::{boot_id, listeners};
 pub use self::session::detach;
 pub(crate) use self::session::detach_onto_terminal;
 use crate::{Error, ErrorKind, Result, wait};
@@ -22,21 +23,54 @@ use crate::{Error, ErrorKind, Result, wait};
 pub const TOKEN_VAR: &str = "NSBX_INSTANCE";
 
 /// SIGKILL cannot be ignored, but freeing gigabytes or leaving a disk wait takes time.
-const KILL_LIMIT: Duration = Duration::from_secs(30);
+pub const KILL_LIMIT: Duration = Duration::from_secs(30);
 
 /// What the kernel says of a process that has not exited.
 struct Vitals {
     started: u64,
+    parent: u32,
     session: u32,
     group: u32,
 }
 
-/// One process. A pid is reused, but not with the same start time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A process, and the ids that tie it to others.
+#[derive(Clone, Copy, Debug)]
+pub struct Lineage {
+    /// The process.
+    pub process: Process,
+    /// Its parent now, which need not be the one that started it.
+    pub parent: u32,
+    /// The leader of its process group, alive or not.
+    pub group: u32,
+    /// The leader of its session, alive or not.
+    pub session: u32,
+}
+
+/// How a process was started. A program can overwrite both parts, and each is empty if we may not
+/// look.
+#[derive(Clone, Default)]
+pub struct Invocation {
+    /// Its arguments, with the program's name first.
+    pub words: Vec<String>,
+    /// Its variables.
+    pub env: BTreeMap<String, String>,
+}
+
+/// The file that a process runs.
+#[derive(Clone, Debug)]
+pub struct Image {
+    /// Where the file was when the process started, or where it has been moved since.
+    pub path: Utf8PathBuf,
+    /// A path that leads to this very file, if any still does.
+    pub content: Option<Utf8PathBuf>,
+}
+
+/// One process. A pid is reused, but not with the same start time. The older sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Process {
+    started: u64,
     /// Its id.
     pub pid: u32,
-    started: u64,
 }
 
 impl Process {
@@ -50,19 +84,34 @@ impl Process {
         Self::find(self.pid) == Some(self)
     }
 
+    /// Every process that has yet to exit.
+    pub fn table() -> Vec<Lineage> {
+        let row = |pid: u32| {
+            let Vitals { started, parent, session, group } = platform::vitals(pid)?;
+            Some(Lineage { process: Self { pid, started }, parent, group, session })
+        };
+        platform::pids().into_iter().filter_map(row).collect()
+    }
+
     /// The file that it runs, if we may know.
-    pub fn executable(self) -> Option<std::path::PathBuf> {
-        platform::executable(self.pid)
+    pub fn image(self) -> Option<Image> {
+        platform::image(self.pid)
     }
 
-    /// Itself, and the processes of any session or process group that it leads.
-    pub fn with_followers(self) -> Vec<Self> {
-        scan(|process, vitals| {
-            process == self || [vitals.session, vitals.group].contains(&self.pid)
-        })
+    /// Its arguments and variables.
+    pub fn invocation(self) -> Invocation {
+        let (words, assignments) = platform::invocation(self.pid);
+        let split = |text: &String| text.split_once('=').map(|(k, v)| (k.into(), v.into()));
+        Invocation { words, env: assignments.iter().filter_map(split).collect() }
     }
 
-    pub(crate) fn signal(self, signal: Signal) -> Result<()> {
+    /// When it started, to within a hundredth of a second unless the clock has been set since.
+    pub fn started_at(self) -> SystemTime {
+        platform::start_time(self.started)
+    }
+
+    /// Sends a signal to this very process. It is no error if it has gone.
+    pub fn signal(self, signal: Signal) -> Result<()> {
         let pid = i32::try_from(self.pid).ok().and_then(Pid::from_raw);
         match pid.filter(|_| self.is_alive()).map(|pid| kill_process(pid, signal)) {
             None | Some(Ok(()) | Err(Errno::SRCH)) => Ok(()),
@@ -74,14 +123,6 @@ impl Process {
             }
         }
     }
-}
-
-fn scan(is_wanted: impl Fn(Process, &Vitals) -> bool) -> Vec<Process> {
-    let wanted = |pid: u32| {
-        let vitals = platform::vitals(pid)?;
-        Some(Process { pid, started: vitals.started }).filter(|found| is_wanted(*found, &vitals))
-    };
-    platform::pids().into_iter().filter_map(wanted).collect()
 }
 
 /// How a daemon ended.
@@ -123,10 +164,12 @@ impl Group {
     pub(crate) fn members(&self) -> Vec<Process> {
         let leads = self.is_running();
         let mark = format!("{TOKEN_VAR}={}", self.token);
-        scan(|process, vitals| {
-            (leads && vitals.session == self.leader.pid)
-                || (process.started >= self.leader.started && platform::has_var(process.pid, &mark))
-        })
+        let is_member = |Lineage { process, session, .. }: &Lineage| {
+            (leads && *session == self.leader.pid)
+                || (process.started >= self.leader.started
+                    && platform::invocation(process.pid).1.contains(&mark))
+        };
+        Process::table().into_iter().filter(is_member).map(|row| row.process).collect()
     }
 
     /// The addresses on which the group accepts TCP connections.

@@ -25,6 +25,9 @@ const PATH_KEYS: [(&str, &str); 10] = [
     ("dev", "worktree_root"),
 ];
 
+/// Commands whose program, if it is given with a folder, is such a path.
+const COMMAND_KEYS: [(&str, &str); 2] = [("promote", "pause"), ("promote", "resume")];
+
 pub(super) struct Layer {
     file: Utf8PathBuf,
     text: String,
@@ -54,6 +57,12 @@ impl Layer {
         for (section, key) in PATH_KEYS {
             if let Some(value) = table.get_mut(section).and_then(|section| section.get_mut(key)) {
                 layer.make_absolute(value, settings);
+            }
+        }
+        for (section, key) in COMMAND_KEYS {
+            let program = table.get_mut(section).and_then(|keys| keys.get_mut(key)?.get_mut(0));
+            if let Some(program) = program.filter(|p| p.as_str().is_some_and(|p| p.contains('/'))) {
+                layer.make_absolute(program, settings);
             }
         }
         layer.table = table;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nsbx_snapshot::Patterns;
 use ureq::http::{HeaderName, Method};
 
-use super::spec::{ApiSpec, Auth, Route, Spec};
+use super::spec::{ApiSpec, Auth, PromoteSpec, Route, Spec};
 use crate::exports::is_variable_name;
 use crate::{Name, template};
 
@@ -47,7 +47,18 @@ pub(super) fn check(spec: &Spec) -> Checked {
     }
     store(spec)?;
     api(&spec.api)?;
+    promote(&spec.promote)?;
     checks(spec)
+}
+
+fn promote(promote: &PromoteSpec) -> Checked {
+    require(
+        promote.pause.is_empty() || !promote.resume.is_empty(),
+        "promote.pause",
+        "has no `promote.resume`, so clients would stay paused",
+        "add the command that lets them through again",
+    )?;
+    require(promote.timeout_secs > 0, "promote.timeout_secs", "must be at least 1", "60 is usual")
 }
 
 fn variables(table: &str, variables: &BTreeMap<String, String>) -> Checked {

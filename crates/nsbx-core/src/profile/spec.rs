@@ -26,6 +26,7 @@ pub struct Spec {
     pub build: nsbx_build::Recipe,
     pub dev: DevSpec,
     pub fence: FenceSpec,
+    pub promote: PromoteSpec,
     pub exports: BTreeMap<String, String>,
 }
 
@@ -231,4 +232,18 @@ pub struct DevSpec {
 #[serde(default, deny_unknown_fields)]
 pub struct FenceSpec {
     pub required: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PromoteSpec {
+    pub pause: Vec<String>,
+    pub resume: Vec<String>,
+    pub timeout_secs: u32,
+}
+
+impl Default for PromoteSpec {
+    fn default() -> Self {
+        Self { pause: vec![], resume: vec![], timeout_secs: 60 }
+    }
 }

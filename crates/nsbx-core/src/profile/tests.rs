@@ -44,12 +44,21 @@ fn errors_give_file_line_and_key() {
         ("api.tick.body = '{'", "p.toml:2: `api.tick.body`: is not JSON", "quote"),
         ("api.search.ids = 'a[x]'", "p.toml:2: `api.search.ids`: ", "docs/profiles.md"),
         ("api.list.absent_is_empty = true", "p.toml:2: `api.list.absent_is_empty`: unknown", ""),
+        ("promote.pause = ['hold']", "p.toml:2: `promote.pause`: has no `promote.resume`", "add"),
         ("[live", "p.toml:2: ", "docs/profiles.md"),
         ("format = 2", "p.toml has format 2", "upgrade"),
     ] {
         let error = load(&format!("extends = 'engram'\n{text}")).unwrap_err();
         assert!(error.0.starts_with(message) && error.1.contains(hint), "{text}: {error:?}");
     }
+}
+
+#[test]
+fn a_hooks_program_is_found_from_the_profile_and_its_arguments_stay_text() {
+    let text = "extends = 'engram'\npromote = { pause = ['~/hold', '~/a'], resume = ['socat'] }";
+    let profile = load(text).unwrap();
+    assert_eq!(profile.spec().promote.pause, ["/home/u/hold", "~/a"]);
+    assert_eq!(profile.spec().promote.resume, ["socat"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Experiments against a sandbox, each with a record under `logs/`.
 
+mod bounded;
 mod record;
 mod relay;
 mod tee;
@@ -10,6 +11,7 @@ use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 
+pub use self::bounded::{Finished, run_bounded};
 use self::record::Recording;
 pub use self::record::RunRecord;
 use self::tee::Tee;

@@ -1,4 +1,4 @@
-//! launchd: `bootout`, `print` until the job is gone, `bootstrap`.
+//! launchd: `bootout`, `print` until the job is gone, `bootstrap` and `kickstart`.
 
 use std::os::unix::fs::MetadataExt;
 use std::thread;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::Result;
-use nsbx_core::internal::{IoContext, Job, refusal};
+use nsbx_core::internal::{Invocation, IoContext, Job, refusal};
 use plist::Value;
 
 use super::tool::Tool;
@@ -59,11 +59,25 @@ impl Launchd {
         format!("{}/{}", self.domain(), self.label.0)
     }
 
+    fn bootstrap(&self) -> Result<()> {
+        let mut attempt = 1;
+        loop {
+            let ran = self.launchctl.order(&["bootstrap", &self.domain(), self.plist.as_str()])?;
+            match ran.finished.code() {
+                Some(0) => return Ok(()),
+                Some(BOOTSTRAP_FAILED | ALREADY_IN_PROGRESS) if attempt < BOOTSTRAP_ATTEMPTS => {}
+                _ => return Err(ran.failure()),
+            }
+            thread::sleep(BOOTSTRAP_PAUSE * attempt);
+            attempt += 1;
+        }
+    }
+
     /// `launchctl enable` and `disable` override the plist's own `Disabled`.
     fn require_enabled(&self, keys: &plist::Dictionary) -> Result<()> {
-        let listing = self.launchctl.run(&["print-disabled", &self.domain()])?.require_success()?;
+        let listing = self.launchctl.ask(&["print-disabled", &self.domain()])?.require_success()?;
         let entry = format!("\"{}\" => ", self.label.0);
-        let is_disabled = match listing.output.lines().find_map(|l| l.trim().strip_prefix(&entry)) {
+        let is_disabled = match listing.lines().find_map(|l| l.trim().strip_prefix(&entry)) {
             Some(state) => matches!(state, "disabled" | "true"),
             None => is_true(keys, "Disabled"),
         };
@@ -133,35 +147,50 @@ impl Service for Launchd {
     }
 
     fn ask_to_stop(&self) -> Result<()> {
-        let ran = self.launchctl.run(&["bootout", &self.target()])?;
-        match ran.code {
+        let ran = self.launchctl.order(&["bootout", &self.target()])?;
+        match ran.finished.code() {
             Some(0 | NOT_LOADED | IN_PROGRESS | ALREADY_IN_PROGRESS | NO_SUCH_SERVICE) => Ok(()),
+            // Some versions wait for the job, which may take longer than any command may.
+            None if ran.finished.status.is_none() => Ok(()),
             _ => Err(ran.failure()),
         }
     }
 
     fn ask_to_start(&self) -> Result<()> {
-        let mut attempt = 1;
-        loop {
-            let ran = self.launchctl.run(&["bootstrap", &self.domain(), self.plist.as_str()])?;
-            match ran.code {
-                Some(0) => return Ok(()),
-                Some(BOOTSTRAP_FAILED | ALREADY_IN_PROGRESS) if attempt < BOOTSTRAP_ATTEMPTS => {}
-                _ => return Err(ran.failure()),
-            }
-            thread::sleep(BOOTSTRAP_PAUSE * attempt);
-            attempt += 1;
-        }
+        self.bootstrap()?;
+        // launchd may leave the spawn pending for minutes. Without `-k` this kills nothing, and
+        // whether it was needed or has worked shows in the job's process.
+        let _ = self.launchctl.order(&["kickstart", &self.target()]);
+        Ok(())
     }
 
     fn state(&self) -> Result<JobState> {
-        let ran = self.launchctl.run(&["print", &self.target()])?;
-        let pid = ran.output.lines().find_map(|l| l.trim().strip_prefix("pid = ")?.parse().ok());
-        match ran.code {
+        let ran = self.launchctl.ask(&["print", &self.target()])?;
+        let mut lines = ran.finished.stdout.lines();
+        let pid = lines.find_map(|line| line.trim().strip_prefix("pid = ")?.parse().ok());
+        match ran.finished.code() {
             Some(0) => Ok(pid.map_or(JobState::Idle, JobState::Running)),
             Some(NO_SUCH_SERVICE) => Ok(JobState::Gone),
             _ => Err(ran.failure()),
         }
+    }
+
+    /// Apple promises nothing of this text, so it is only ever a second witness.
+    fn loaded(&self) -> Option<Invocation> {
+        let text = self.launchctl.ask(&["print", &self.target()]).ok()?.require_success().ok()?;
+        let block = |name: &str| {
+            let (_, rest) = text.split_once(&format!("\n\t{name} = {{\n"))?;
+            Some(rest.lines().map_while(|line| line.strip_prefix("\t\t")))
+        };
+        let variable = |line: &str| line.split_once(" => ").map(|(k, v)| (k.into(), v.into()));
+        Some(Invocation {
+            words: block("arguments")?.map(String::from).collect(),
+            env: block("environment")?.filter_map(variable).collect(),
+        })
+    }
+
+    fn has_marked(&self, process: &Invocation) -> bool {
+        process.env.get("XPC_SERVICE_NAME") == Some(&self.label.0)
     }
 
     fn commands(&self) -> Commands {
@@ -169,6 +198,7 @@ impl Service for Launchd {
         let print = self.launchctl.line(&["print", &target]);
         let bootstrap = self.launchctl.line(&["bootstrap", &domain, self.plist.as_str()]);
         Commands {
+            main_pid: format!("{print} 2>/dev/null | sed -n 's/^[[:space:]]*pid = //p'"),
             stop: vec![
                 format!("{} || true", self.launchctl.line(&["bootout", &target])),
                 format!(
@@ -176,7 +206,7 @@ impl Service for Launchd {
                 ),
             ],
             reload: Vec::new(),
-            start: vec![bootstrap],
+            start: vec![bootstrap, self.launchctl.line(&["kickstart", &target])],
         }
     }
 }

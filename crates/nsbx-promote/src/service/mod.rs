@@ -9,7 +9,7 @@ use std::io::PipeWriter;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::internal::spec::Manager;
-use nsbx_core::internal::{Live, refusal};
+use nsbx_core::internal::{Invocation, Live, Process, refusal};
 use nsbx_core::{Profile, Result, Settings};
 
 /// What the manager says of the job.
@@ -19,9 +19,21 @@ pub(crate) enum JobState {
     Gone,
     /// It has no process now. It may be about to start, or have died.
     Idle,
-    /// The manager is starting or stopping it, and names no process.
+    /// The manager is starting it, and names no process.
     Busy,
+    /// The manager says that it is stopping it, and keeps to its own limits.
+    Stopping,
     Running(u32),
+}
+
+impl JobState {
+    /// The process that the manager started.
+    pub(crate) fn process(self) -> Option<Process> {
+        match self {
+            Self::Running(pid) => Process::find(pid),
+            _ => None,
+        }
+    }
 }
 
 /// Where the job names its binary.
@@ -43,6 +55,8 @@ impl<'a> Pointer<'a> {
 
 /// The manager's commands as a person would type them.
 pub(crate) struct Commands {
+    /// Prints the id of the process that the manager started.
+    pub(crate) main_pid: String,
     /// These return only once the job is gone.
     pub(crate) stop: Vec<String>,
     pub(crate) reload: Vec<String>,
@@ -70,6 +84,16 @@ pub(crate) trait Service {
 
     /// An error means unknown, never gone.
     fn state(&self) -> Result<JobState>;
+
+    /// The arguments and variables with which the manager loaded the job, if it will say.
+    fn loaded(&self) -> Option<Invocation> {
+        None
+    }
+
+    /// Whether a process carries the mark that the manager gives to this job's.
+    fn has_marked(&self, _process: &Invocation) -> bool {
+        false
+    }
 
     fn commands(&self) -> Commands;
 }

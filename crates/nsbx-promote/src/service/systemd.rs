@@ -30,7 +30,7 @@ impl Systemd {
 
     fn order(&self, args: &[&str]) -> Result<()> {
         let args = [&[self.unit.scope_flag(), "--no-ask-password"], args].concat();
-        self.systemctl.run(&args)?.require_success().map(drop)
+        self.systemctl.order(&args)?.require_success().map(drop)
     }
 
     fn line(&self, args: &[&str]) -> String {
@@ -134,6 +134,7 @@ impl Service for Systemd {
         let shown = self.unit.show("ActiveState,SubState,MainPID,Job", &self.settings)?;
         let pid = shown.get("MainPID").parse().ok().filter(|pid| *pid != 0);
         Ok(match (pid, shown.get("ActiveState")) {
+            (_, "deactivating") => JobState::Stopping,
             (Some(pid), _) => JobState::Running(pid),
             _ if shown.get("SubState") == "auto-restart" => JobState::Idle,
             (_, "inactive" | "failed") if shown.get("Job").is_empty() => JobState::Gone,
@@ -145,6 +146,7 @@ impl Service for Systemd {
         let name = self.unit.name();
         let reset = format!("{} 2>/dev/null || true", self.line(&["reset-failed", name]));
         Commands {
+            main_pid: self.line(&["show", "--value", "-p", "MainPID", name]),
             stop: vec![self.line(&["stop", name])],
             reload: vec![self.line(&["daemon-reload"])],
             start: vec![reset, self.line(&["start", name])],

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::PipeWriter;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use camino::Utf8PathBuf;
-use nsbx_core::internal::{IoContext, detach, refusal, shell, wait};
+use nsbx_core::internal::{Finished, IoContext, QUESTION_LIMIT, refusal, run_bounded, shell};
 use nsbx_core::{Error, ErrorKind, Result, Settings};
 
-/// Only a manager that hangs takes this long; some versions of `bootout` wait for the job.
-const LIMIT: Duration = Duration::from_secs(120);
+/// Only a manager that hangs takes this long, or a `bootout` that waits for the job.
+const ORDER_LIMIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Tool {
     name: &'static str,
@@ -21,9 +22,7 @@ pub(super) struct Tool {
 
 pub(super) struct Ran {
     line: String,
-    /// A command that was killed has none.
-    pub(super) code: Option<i32>,
-    pub(super) output: String,
+    pub(super) finished: Finished,
 }
 
 impl Tool {
@@ -42,39 +41,37 @@ impl Tool {
         shell::line(&[&[self.name], args].concat())
     }
 
-    /// The command is out of the terminal's reach, so a second Ctrl-C cannot break an undo.
-    pub(super) fn run(&self, args: &[&str]) -> Result<Ran> {
-        let program = &self.program;
-        let command = duct::cmd(program.as_std_path(), args).full_env(&self.vars).unchecked();
-        let command = match &self.lifeline {
-            Some(lifeline) => command.stdin_file(lifeline.try_clone().at("run", program)?),
-            None => command.stdin_null(),
-        };
-        let command = command.stderr_to_stdout().stdout_capture().before_spawn(|command| {
-            detach(command);
-            Ok(())
-        });
-        let child = command.start().at("run", program)?;
-        if wait::until(LIMIT, || child.try_wait().at("wait for", program))?.is_none() {
-            child.kill().at("end", program)?;
-        }
-        let ended = child.wait().at("wait for", program)?;
-        Ok(Ran {
-            line: self.line(args),
-            code: ended.status.code(),
-            output: String::from_utf8_lossy(&ended.stdout).into_owned(),
-        })
+    /// Runs a command that changes nothing.
+    pub(super) fn ask(&self, args: &[&str]) -> Result<Ran> {
+        self.run(args, Stdio::null(), QUESTION_LIMIT)
+    }
+
+    /// Runs a command that changes the job.
+    pub(super) fn order(&self, args: &[&str]) -> Result<Ran> {
+        let lifeline = self.lifeline.as_ref().map(PipeWriter::try_clone).transpose();
+        self.run(
+            args,
+            lifeline.at("run", &self.program)?.map_or(Stdio::null(), Stdio::from),
+            ORDER_LIMIT,
+        )
+    }
+
+    fn run(&self, args: &[&str], input: Stdio, limit: Duration) -> Result<Ran> {
+        let mut command = Command::new(&self.program);
+        command.args(args).env_clear().envs(&self.vars).stdin(input);
+        Ok(Ran { line: self.line(args), finished: run_bounded(&mut command, limit)? })
     }
 }
 
 impl Ran {
     pub(super) fn failure(&self) -> Error {
-        let how = self.code.map_or("was killed".into(), |code| format!("exited with {code}"));
-        let said = self.output.lines().next().map(|line| format!(": {line}")).unwrap_or_default();
+        let (how, said) =
+            (self.finished.failure().unwrap_or_default(), self.finished.first_words());
         Error::new(ErrorKind::Live, format!("`{}` {how}{said}", self.line))
     }
 
-    pub(super) fn require_success(self) -> Result<Self> {
-        if self.code == Some(0) { Ok(self) } else { Err(self.failure()) }
+    /// Gives its output.
+    pub(super) fn require_success(self) -> Result<String> {
+        if self.finished.code() == Some(0) { Ok(self.finished.stdout) } else { Err(self.failure()) }
     }
 }

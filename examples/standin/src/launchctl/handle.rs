@@ -70,7 +70,16 @@ impl Launchd {
 
     /// Unloads the live job and waits until it is gone. No call is logged.
     pub fn bootout(&self) {
+        self.bootout_with(|| ());
+    }
+
+    /// As [`bootout`](Self::bootout), with `meanwhile` run before the job gets its SIGTERM.
+    pub fn bootout_with(&self, meanwhile: impl FnOnce()) {
+        let delay = self.state.script().bootout_delay;
+        self.delay_bootout(Duration::MAX);
         self.state.job(LABEL).ask_to_stop();
+        meanwhile();
+        self.delay_bootout(delay);
         wait_for("the live job to go", || (!self.is_loaded()).then_some(()));
     }
 

@@ -56,6 +56,10 @@ static void *open_port(void *unused) {
 static void boot(const char *folder) {
     if (quirk("crash_ms")) el_spawn(crash, NULL);
     mkdir(folder, 0700);
+    Buffer poison = {0};
+    buffer_print(&poison, "%s/poison", folder);
+    if (access(poison.data, F_OK) == 0) el_die("fatal: cannot read %s", poison.data);
+    buffer_free(&poison);
     graph_open(folder);
     if (!has_fault(BOOTS_EMPTY) && !has_fault(SAVES_OVER_STORE)) graph_load();
     faults_after_load();

@@ -1,0 +1,220 @@
+//! Config files, which a new version may rewrite into a form that the old one cannot read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_core::internal::{IoContext, Live, files, paths};
+use nsbx_core::{Digest, Fork, Profile, Result};
+use nsbx_snapshot::Patterns;
+use serde::{Deserialize, Serialize};
+
+use crate::folder::Folder;
+use crate::{definition, swap};
+
+const LARGEST_CONFIG: u64 = 1 << 20;
+/// Not `json`, in which daemons keep data as often as settings.
+const CONFIG_EXTENSIONS: [&str; 8] =
+    ["conf", "cfg", "cnf", "ini", "toml", "yaml", "yml", "properties"];
+
+type Digests = BTreeMap<Utf8PathBuf, Digest>;
+
+/// For each file, the one whose content it is to have. With none, it is to be removed.
+pub(crate) type Edits = BTreeMap<Utf8PathBuf, Option<Utf8PathBuf>>;
+
+/// The journal's part on config files.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ConfigHistory {
+    /// As the old version left them. The backup folder has a copy of each.
+    before: Option<Digests>,
+    /// At the new version's first answer. A file that has changed since may be the user's work.
+    at_boot: Option<Digests>,
+    /// They are put back only once, so that later mending stays.
+    pub(crate) is_restored: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Restoration {
+    pub(crate) edits: Edits,
+    /// Files that differ from the backup's, but perhaps not by the cutover's doing.
+    left_alone: Vec<Utf8PathBuf>,
+}
+
+impl Restoration {
+    pub(crate) fn cautions(&self, folder: Folder<'_>) -> Vec<String> {
+        let caution = |path: &Utf8PathBuf| {
+            let earlier = folder.0.join("config");
+            format!(
+                "{path} was edited after the cutover, and stays; earlier files are in {earlier}"
+            )
+        };
+        self.left_alone.iter().map(caution).collect()
+    }
+}
+
+impl ConfigHistory {
+    /// Copies into the backup folder whichever files have changed since the last call.
+    pub(crate) fn back_up(
+        &mut self,
+        paths: BTreeSet<Utf8PathBuf>,
+        folder: Folder<'_>,
+    ) -> Result<()> {
+        let present = digests(paths);
+        for (path, digest) in &present {
+            if self.before.as_ref().and_then(|before| before.get(path)) != Some(digest) {
+                keep(path, &folder.old_config(path))?;
+            }
+        }
+        self.before = Some(present);
+        Ok(())
+    }
+
+    pub(crate) fn note_boot(&mut self, live: &Live, profile: &Profile) -> Result<()> {
+        self.at_boot = Some(self.present(live, profile)?);
+        Ok(())
+    }
+
+    /// Edits that bring back every file of the backup.
+    pub(crate) fn all_back(&self, folder: Folder<'_>) -> Edits {
+        let paths = self.before.iter().flat_map(Digests::keys);
+        paths.map(|path| (path.clone(), Some(folder.old_config(path)))).collect()
+    }
+
+    /// What takes back the cutover's changes. While it `is_attended`, nobody else has had time to
+    /// make any.
+    pub(crate) fn restoration(
+        &self,
+        live: &Live,
+        profile: &Profile,
+        folder: Folder<'_>,
+        is_attended: bool,
+    ) -> Result<Restoration> {
+        let mut restoration = Restoration::default();
+        let Some(before) = self.before.as_ref().filter(|_| !self.is_restored) else {
+            return Ok(restoration);
+        };
+        let now = self.present(live, profile)?;
+        for path in before.keys().chain(now.keys()).collect::<BTreeSet<_>>() {
+            if before.get(path) == now.get(path) {
+                continue;
+            }
+            let is_as_booted =
+                self.at_boot.as_ref().is_none_or(|boot| boot.get(path) == now.get(path));
+            if is_attended || is_as_booted {
+                restoration
+                    .edits
+                    .insert(path.clone(), before.get(path).map(|_| folder.old_config(path)));
+            } else {
+                restoration.left_alone.push(path.clone());
+            }
+        }
+        Ok(restoration)
+    }
+
+    fn present(&self, live: &Live, profile: &Profile) -> Result<Digests> {
+        let known = self.before.iter().flat_map(Digests::keys).cloned();
+        Ok(digests(in_store(live, profile)?.into_iter().chain(known).collect()))
+    }
+}
+
+/// The files of `store.config`, and those outside the store that the job or the daemon's own
+/// arguments name as config.
+pub(crate) fn find(
+    live: &Live,
+    profile: &Profile,
+    daemon_args: &[String],
+) -> Result<BTreeSet<Utf8PathBuf>> {
+    let mut found = in_store(live, profile)?;
+    found.extend(named_outside(live, daemon_args));
+    Ok(found)
+}
+
+pub(crate) fn named_outside(live: &Live, daemon_args: &[String]) -> BTreeSet<Utf8PathBuf> {
+    let job = &live.job;
+    let variables = job.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let named = variables.chain(options(&job.args)).chain(options(daemon_args));
+    let base = job.working_dir.as_deref().unwrap_or("/".into());
+    (named.map(|(name, value)| (name, base.join(value))))
+        .filter(|(name, path)| {
+            *name == "-c"
+                || name.to_ascii_lowercase().contains("conf")
+                || path.extension().is_some_and(|ending| CONFIG_EXTENSIONS.contains(&ending))
+        })
+        .map(|(_, path)| path)
+        .filter(|path| path.is_file() && !paths::is_within(path, &live.data_dir))
+        .collect()
+}
+
+/// Each word with the name of its option, which comes before it or before `=`.
+fn options(args: &[String]) -> impl Iterator<Item = (&str, &str)> {
+    let previous = std::iter::once("").chain(args.iter().map(String::as_str));
+    let name = |word| Some(word).filter(|word: &&str| word.starts_with('-')).unwrap_or_default();
+    previous
+        .zip(args)
+        .map(move |(before, word)| word.split_once('=').unwrap_or((name(before), word)))
+}
+
+fn in_store(live: &Live, profile: &Profile) -> Result<BTreeSet<Utf8PathBuf>> {
+    let (dir, globs) = (&live.data_dir, &profile.spec().store.config);
+    if globs.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let matching = swap::matching(dir, &Patterns::new(globs)?).at("list", dir)?;
+    Ok(matching
+        .iter()
+        .filter_map(|path| Some(dir.join(path.to_str()?)))
+        .filter(|p| p.is_file())
+        .collect())
+}
+
+fn digests(paths: BTreeSet<Utf8PathBuf>) -> Digests {
+    let digest = |path: Utf8PathBuf| {
+        let bytes = files::read_small(&path, LARGEST_CONFIG).ok()?;
+        Some((path, Digest::of_bytes(&bytes)))
+    };
+    paths.into_iter().filter_map(digest).collect()
+}
+
+/// Copies a file durably, with its mode.
+fn keep(path: &Utf8Path, copy: &Utf8Path) -> Result<()> {
+    files::make_dir(files::parent(copy))?;
+    files::remove(copy)?;
+    nsbx_snapshot::clone_file(path, copy)?;
+    fs::File::open(copy).and_then(|file| file.sync_all()).at("sync", copy)?;
+    files::sync_parent(copy)
+}
+
+/// Edits that give a copy of a store the config that live's has now.
+pub(crate) fn as_it_is(live: &Live, profile: &Profile) -> Result<Edits> {
+    Ok(in_store(live, profile)?.into_iter().map(|path| (path.clone(), Some(path))).collect())
+}
+
+/// Edits live's files. What they held is kept in the backup folder.
+pub(crate) fn apply(edits: &Edits, folder: Folder<'_>) -> Result<()> {
+    for (path, source) in edits {
+        match source {
+            Some(source) if !path.exists() => keep(source, path)?,
+            _ if !path.exists() => {}
+            _ => {
+                let content = source.as_ref().map(|s| fs::read(s).at("read", s)).transpose()?;
+                keep(path, &folder.displaced_config(path))?;
+                definition::put(path, content.as_deref())?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Makes those edits that lie within the store in a copy of it.
+pub(crate) fn apply_to_copy(edits: &Edits, live: &Live, fork: &Fork) -> Result<()> {
+    for (path, source) in edits {
+        let Ok(relative) = path.strip_prefix(&live.data_dir) else { continue };
+        let twin = fork.data_dir().join(relative);
+        files::remove(&twin)?;
+        if let Some(source) = source {
+            files::make_dir(files::parent(&twin))?;
+            nsbx_snapshot::clone_file(source, &twin)?;
+        }
+    }
+    fork.point_config_away_from(&live.data_dir)
+}

@@ -1,0 +1,154 @@
+//! Whether there is proof that a failed cutover has damaged live's store.
+//!
+//! Replacing a store takes acknowledged writes out of service. So the evidence comes from copies
+//! that no client can reach, and whatever a client or a slow machine could explain is not proof.
+
+use camino::Utf8Path;
+use nsbx_core::internal::Launcher;
+use nsbx_core::{Counts, ErrorKind, Fork, Result};
+
+use crate::config::{self, Edits};
+use crate::contents::Contents;
+use crate::reading::{Reading, is_far_below};
+use crate::session::Session;
+
+/// What the old binary makes of the store as the new one left it.
+#[derive(Default)]
+pub(crate) struct Examination {
+    /// What it finds there, if it boots.
+    pub(crate) found: Option<Contents>,
+    /// Why the backup is better, if that is proven.
+    pub(crate) damage: Option<String>,
+    /// Whether the new binary finds what the old one cannot.
+    pub(crate) only_new_reads_all: bool,
+}
+
+enum Boot {
+    Sound(Contents),
+    /// It ended, or could not say what the store holds.
+    Failed(String),
+}
+
+pub(crate) struct Examiner<'a> {
+    session: &'a Session,
+    launcher: Launcher,
+    old_binary: &'a Utf8Path,
+    /// The old binary gets the same config on both stores, so a broken config proves nothing.
+    config: Edits,
+}
+
+impl<'a> Examiner<'a> {
+    pub(crate) fn new(session: &'a Session, old_binary: &'a Utf8Path) -> Result<Self> {
+        let mut config = config::as_it_is(&session.live, &session.profile)?;
+        config.extend(session.config_to_restore()?.edits);
+        Ok(Self { session, launcher: session.launcher()?, old_binary, config })
+    }
+
+    /// An error, such as a timeout, means that nothing is known.
+    pub(crate) fn examine(&self) -> Result<Examination> {
+        let journal = &self.session.journal;
+        let on_present = || self.boot_old(Fork::of_live(&self.launcher, self.old_binary)?);
+        let old = match on_present()? {
+            // One death may be the machine's doing.
+            Boot::Failed(_) => on_present()?,
+            sound => sound,
+        };
+        let (found, death) = match old {
+            Boot::Sound(found) => (Some(found), None),
+            Boot::Failed(how) => {
+                (None, Some(format!("the old binary dies on a copy of the store: {how}")))
+            }
+        };
+        let old = found.as_ref().map(|found| &found.reading);
+        let at_boot = self.harm_at_boot(old);
+
+        let last_seen =
+            journal.last_answer.as_ref().map(|last| &last.reading).or(journal.expected.as_ref());
+        let seems_whole =
+            old.zip(last_seen).is_some_and(|(old, last)| old.counts.reaches(&last.counts));
+        let new = if seems_whole || at_boot.is_some() { None } else { self.counts_by_new_binary() };
+        let misread = (old.zip(new.as_ref()))
+            .filter(|(old, new)| is_far_below(&old.counts, new))
+            .map(|(old, new)| format!("the old binary reads only {} of it", old.counts.since(new)));
+        let at_end = (old.zip(journal.last_answer.as_ref()))
+            .filter(|(old, last)| is_emptied(&last.reading, old, last.clients_were_paused))
+            .map(|(old, last)| {
+                format!(
+                    "the new version's end left only {}",
+                    old.counts.since(&last.reading.counts)
+                )
+            });
+
+        let damage = self.if_backup_is_sound(at_boot.or(death).or(misread).or(at_end))?;
+        let only_new_reads_all = new.is_some_and(|new| match old {
+            Some(old) => exceeds(&new, &old.counts, &journal.trial_surplus),
+            None => damage.is_some(),
+        });
+        Ok(Examination { found, damage, only_new_reads_all })
+    }
+
+    /// Harm that showed in the new version's very first answer, if the old binary finds it too.
+    fn harm_at_boot(&self, old: Option<&Reading>) -> Option<String> {
+        let Session { journal, profile, .. } = self.session;
+        let (answer, expected) = journal.first_answer.as_ref().zip(journal.expected.as_ref())?;
+        let (first, count) = (&answer.reading, &profile.spec().checks.remerge_count);
+        if is_emptied(expected, first, answer.clients_were_paused)
+            && old.is_none_or(|old| is_far_below(&old.counts, &expected.counts))
+        {
+            return Some(format!(
+                "the new version's boot left only {}",
+                first.counts.since(&expected.counts)
+            ));
+        }
+        let is_merged = first.require_unmerged(expected, count, None).is_err()
+            && old.is_none_or(|old| old.has_doubled(expected, count));
+        is_merged.then(|| format!("the new version's boot doubled its {count}"))
+    }
+
+    fn counts_by_new_binary(&self) -> Option<Counts> {
+        let mut fork = Fork::of_live(&self.launcher, &self.session.journal.plan.to.path).ok()?;
+        fork.start().and_then(|client| client.counts()).ok()
+    }
+
+    fn if_backup_is_sound(&self, damage: Option<String>) -> Result<Option<String>> {
+        let (Some(damage), journal) = (damage, &self.session.journal) else { return Ok(None) };
+        let fork = Fork::of_folder(&self.launcher, &journal.folder().store(), self.old_binary)?;
+        let is_whole = |backup: &Contents| {
+            journal
+                .before
+                .iter()
+                .all(|before| !is_far_below(&backup.reading.counts, &before.counts))
+        };
+        Ok(matches!(self.boot_old(fork)?, Boot::Sound(backup) if is_whole(&backup))
+            .then_some(damage))
+    }
+
+    fn boot_old(&self, mut fork: Fork) -> Result<Boot> {
+        config::apply_to_copy(&self.config, &self.session.live, &fork)?;
+        let error = match Contents::of(&mut fork, &self.session.profile) {
+            Ok(found) => return Ok(Boot::Sound(found)),
+            Err(error) => error,
+        };
+        let has_failed = match error.kind() {
+            ErrorKind::ErrorReply => true,
+            ErrorKind::NoReply => !fork.is_running(),
+            _ => error.exit().is_some(),
+        };
+        if has_failed { Ok(Boot::Failed(error.describe())) } else { Err(error) }
+    }
+}
+
+/// Whether the new binary finds more than the old, beyond what it always counts extra.
+fn exceeds(new: &Counts, old: &Counts, surplus: &Counts) -> bool {
+    let allowed = |name: &str| Some(old.get(name)? + surplus.get(name).unwrap_or(0));
+    new.iter().any(|(name, count)| allowed(name).is_some_and(|allowed| count > allowed))
+}
+
+/// Whether most of a store went between two readings on either side of a boot or a stop.
+///
+/// One request can delete that much. So it counts only if clients were paused, or if every keystone
+/// went too, which the profile says that no client brings about.
+fn is_emptied(before: &Reading, after: &Reading, clients_were_paused: bool) -> bool {
+    let lost_keystones = after.keystones.is_empty() && !before.keystones.is_empty();
+    is_far_below(&after.counts, &before.counts) && (clients_were_paused || lost_keystones)
+}

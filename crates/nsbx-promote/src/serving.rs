@@ -1,0 +1,161 @@
+//! Live as it runs, and whether the files on disk would start the same again.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use camino::Utf8Path;
+use nsbx_core::internal::{Invocation, Job, Live, Process, files, paths, refusal};
+use nsbx_core::{Digest, Error, ErrorKind, Profile, Result};
+
+use crate::processes::{JobProcesses, server_among};
+use crate::service::Service;
+
+/// A process's start is known less precisely than a file's change.
+const START_PRECISION: Duration = Duration::from_millis(25);
+const RESTART: &str = "undo that change, or restart live on it and make a new sandbox";
+
+/// A job whose own process holds live's port. Anything else could answer there.
+pub(crate) struct Serving {
+    /// The process that the manager started.
+    pub(crate) main: Process,
+    /// The one that listens.
+    pub(crate) server: Process,
+    pub(crate) all: Vec<Process>,
+}
+
+impl Serving {
+    pub(crate) fn find(service: &dyn Service, live: &Live) -> Result<Self> {
+        let main = service.state()?.process();
+        let all = JobProcesses::default().look(main);
+        let (main, server) = main.zip(server_among(&all, live.port)).ok_or_else(|| {
+            let job = live.job.label.as_deref().unwrap_or_default();
+            Error::new(ErrorKind::Live, format!("{job} is not serving port {}", live.port))
+                .with_hint(
+                    "start it through its service manager: a cutover compares with its answers",
+                )
+        })?;
+        Ok(Self { main, server, all })
+    }
+
+    /// Whether any of its processes runs this file.
+    pub(crate) fn runs(&self, binary: &Utf8Path) -> bool {
+        let binary = paths::resolve(binary);
+        self.all.iter().any(|process| process.image().is_some_and(|image| image.path == binary))
+    }
+
+    /// Refuses if the daemon's file has been replaced or removed under it.
+    pub(crate) fn require_binary_on_disk(&self) -> Result<()> {
+        let Some(image) = self.server.image() else { return Ok(()) };
+        match image_digest(self.server) {
+            Some(running) if Digest::of_file(&image.path).ok() == Some(running) => Ok(()),
+            _ => Err(other_binary(&image.path)),
+        }
+    }
+
+    /// Refuses if a restart would bring in an edit of the job. `earlier` is the job as a sandbox
+    /// once read it, which shows what has been taken out since.
+    pub(crate) fn require_job_on_disk(
+        &self,
+        live: &Live,
+        earlier: Option<&Job>,
+        profile: &Profile,
+        service: &dyn Service,
+    ) -> Result<()> {
+        let job = &live.job;
+        let programs = job.program.iter().chain([&live.binary]).map(AsRef::as_ref);
+        let mut scripts = programs.chain(job.args.first().map(Utf8Path::new));
+        let is_script = |path| files::is_script(path).unwrap_or(false);
+        if let Some(script) = scripts.find(|path| is_script(path) && is_newer(path, self.main)) {
+            return Err(refusal(format!("{script} has changed since live started"), RESTART));
+        }
+        match self.unloaded_edit(job, earlier, profile, service.loaded()) {
+            None => Ok(()),
+            Some(what) => Err(refusal(
+                format!("the job on disk is not the job that is running: {what}"),
+                RESTART,
+            )),
+        }
+    }
+
+    /// A wrapper may change what it passes on, and a daemon may overwrite its arguments. So what the
+    /// processes show counts only if the manager, the age of the job's files or `earlier` bears it out.
+    fn unloaded_edit(
+        &self,
+        job: &Job,
+        earlier: Option<&Job>,
+        profile: &Profile,
+        loaded: Option<Invocation>,
+    ) -> Option<String> {
+        let may_be_edited = loaded.is_some() || has_edits_since(job, self.main);
+        let invocations: Vec<_> = self.all.iter().map(|process| process.invocation()).collect();
+        let observed: BTreeSet<_> =
+            invocations.iter().flat_map(|seen| settings(&seen.words, &seen.env)).collect();
+        let of_job = |job: &Job| {
+            let own =
+                job.env.iter().filter(|(name, _)| !profile.spec().live.env.contains_key(*name));
+            settings(&job.args, own)
+        };
+        let (on_disk, mut once) = (of_job(job), earlier.map(of_job).unwrap_or_default());
+        let main = self.main.invocation().words;
+        let is_as_started = may_be_edited
+            && job.program.as_ref().is_some_and(|p| main.first() == Some(&p.to_string()));
+        let words = loaded.as_ref().map(|loaded| &loaded.words).or(is_as_started.then_some(&main));
+        once.extend(settings(words.and_then(|words| words.get(1..)).unwrap_or_default(), []));
+
+        let loaded = loaded.as_ref().map(|loaded| settings(&loaded.words, &loaded.env));
+        let is_loaded = |setting| loaded.as_ref().map(|loaded| loaded.contains(setting));
+        let added =
+            on_disk.difference(&observed).find(|new| may_be_edited && is_loaded(new) != Some(true));
+        let removed = (once.difference(&on_disk))
+            .find(|old| observed.contains(old) && is_loaded(old) != Some(false));
+        added.or(removed).map(|setting| format!("they differ in {}", setting.name()))
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Setting {
+    Argument(String),
+    Variable(String, String),
+}
+
+impl Setting {
+    /// A value may be a secret, so only names are shown.
+    fn name(&self) -> &str {
+        match self {
+            Self::Argument(word) if word.starts_with('-') => word.split('=').next().unwrap_or(word),
+            Self::Argument(_) => "an argument",
+            Self::Variable(name, _) => name,
+        }
+    }
+}
+
+fn settings<'a>(
+    args: &[String],
+    env: impl IntoIterator<Item = (&'a String, &'a String)>,
+) -> BTreeSet<Setting> {
+    let variables =
+        env.into_iter().map(|(name, value)| Setting::Variable(name.clone(), value.clone()));
+    args.iter().cloned().map(Setting::Argument).chain(variables).collect()
+}
+
+/// Whether a file of the job has been written since `main` started.
+pub(crate) fn has_edits_since(job: &Job, main: Process) -> bool {
+    job.files.iter().any(|path| path.is_file() && is_newer(path, main))
+}
+
+pub(crate) fn is_newer(file: &Utf8Path, process: Process) -> bool {
+    let modified = file.metadata().and_then(|file| file.modified());
+    modified.is_ok_and(|modified| modified > process.started_at() + START_PRECISION)
+}
+
+/// The digest of the very file that a process runs, if it can be read.
+pub(crate) fn image_digest(process: Process) -> Option<Digest> {
+    Digest::of_file(&process.image()?.content?).ok()
+}
+
+pub(crate) fn other_binary(path: &Utf8Path) -> Error {
+    refusal(
+        format!("{path} is not the binary that is running, so live could not be brought back"),
+        "put the running version back there, or restart live and make a new sandbox",
+    )
+}

@@ -1,0 +1,152 @@
+//! The cutover tried on a copy of today's store, while live still serves.
+
+use nsbx_core::internal::{Launcher, refusal};
+use nsbx_core::{Counts, Error, ErrorKind, Fork, Result};
+
+use crate::Kind;
+use crate::config::{self, Edits};
+use crate::contents::Contents;
+use crate::processes::server_among;
+use crate::reading::is_far_below;
+use crate::serving::{self, Serving};
+use crate::session::Session;
+
+pub(crate) struct Trial<'a> {
+    pub(crate) session: &'a Session,
+    pub(crate) launcher: Launcher,
+    /// A rollback may find live down.
+    pub(crate) serving: Option<&'a Serving>,
+    /// The config files that the cutover will put back.
+    pub(crate) config: &'a Edits,
+    /// What the store that the new binary will serve was last known to hold.
+    pub(crate) last_known: Option<&'a Counts>,
+}
+
+impl Trial<'_> {
+    /// Boots live's binary on the copy, which proves the way back, and leaves the copy as its stop
+    /// would leave live's store. Only a rollback may go on if that fails.
+    pub(crate) fn of_old_binary(&self) -> Result<(Fork, Option<Contents>)> {
+        let mut fork = self.copy_of_live()?;
+        match self.boot_old(&mut fork) {
+            Ok(found) => Ok((fork, Some(found))),
+            Err(error) if self.is_rollback() && error.kind() != ErrorKind::Cancelled => {
+                self.session.nsbx.reporter().warn(&error.describe());
+                drop(fork);
+                Ok((self.copy_of_live()?, None))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Boots the incoming binary on what the old one left, or on the data that comes with it.
+    pub(crate) fn of_new_binary(&self, left: Fork, old: Option<&Contents>) -> Result<Contents> {
+        let Session { journal, profile, live, .. } = self.session;
+        let mut fork = match &journal.replacement {
+            None => left,
+            Some(swap) => {
+                drop(left);
+                let fork = Fork::of_folder(&self.launcher, swap.aside(), &journal.plan.to.path)?;
+                config::apply_to_copy(&config::as_it_is(live, profile)?, live, &fork)?;
+                fork
+            }
+        };
+        config::apply_to_copy(self.config, live, &fork)?;
+        fork.set_binary(&journal.plan.to.path);
+        let found = Contents::of(&mut fork, profile).map_err(|e| no_boot("the new binary", e))?;
+        drop(fork);
+        match old.filter(|_| journal.replacement.is_none()) {
+            Some(old) => self.require_as_good(&found, old)?,
+            None => self.require_near(&found.reading.counts)?,
+        }
+        Ok(found)
+    }
+
+    fn is_rollback(&self) -> bool {
+        self.session.journal.plan.kind == Kind::Rollback
+    }
+
+    /// A daemon with a backup command may not boot on a plain copy, or may join live's cluster.
+    fn copy_of_live(&self) -> Result<Fork> {
+        let Session { journal, profile, .. } = self.session;
+        let binary = &journal.plan.from.path;
+        match profile.spec().store.backup.is_empty() {
+            true => Fork::of_folder(&self.launcher, &journal.folder().store(), binary),
+            false => Fork::of_live(&self.launcher, binary),
+        }
+    }
+
+    fn boot_old(&self, fork: &mut Fork) -> Result<Contents> {
+        let Session { journal, profile, .. } = self.session;
+        let found = Contents::of(fork, profile).map_err(|e| no_boot("live's own binary", e))?;
+        // This sees through a link, script or launcher that now leads to another version.
+        let on_disk = server_among(&fork.processes(), fork.port()).and_then(serving::image_digest);
+        let running = self.serving.and_then(|serving| serving::image_digest(serving.server));
+        if on_disk.zip(running).is_some_and(|(on_disk, running)| on_disk != running) {
+            return Err(serving::other_binary(&journal.plan.from.path));
+        }
+        let counts = &found.reading.counts;
+        let now = || self.session.live.client(profile).counts();
+        if let Some(before) = journal.before.as_ref().map(|before| &before.counts)
+            && is_far_below(counts, &now().map_or(before.clone(), |now| now.lowest(before)))
+        {
+            return Err(refusal(
+                format!(
+                    "live's own binary finds only {} in a copy of its store",
+                    counts.since(before)
+                ),
+                "have live save its store, which a restart might lose, and try again",
+            ));
+        }
+        fork.stop(profile.stop_grace())?;
+        Ok(found)
+    }
+
+    fn require_as_good(&self, new: &Contents, old: &Contents) -> Result<()> {
+        let Err(fault) = self.compare(new, old) else { return Ok(()) };
+        // Items may expire, or change at each boot. Then only a gross loss can be put down to it.
+        let mut control = self.copy_of_live()?;
+        let first = self.boot_old(&mut control);
+        let again = Contents::of(&mut control, &self.session.profile);
+        let is_steady = first.and_then(|first| Ok(self.compare(&again?, &first).is_ok()))?;
+        if !is_steady && !is_far_below(&new.reading.counts, &old.reading.counts) {
+            return Ok(());
+        }
+        let message = format!("on a copy of today's store, the new binary falls short: {fault}");
+        Err(refusal(message, self.hint()))
+    }
+
+    fn compare(&self, new: &Contents, old: &Contents) -> Result<()> {
+        if self.is_rollback() {
+            // What the outgoing version serves wrongly is a reason to roll back.
+            return new.reading.require_counts(&old.reading);
+        }
+        new.require_holds(old)?;
+        self.session.require_unmerged(&new.reading, &old.reading)
+    }
+
+    fn require_near(&self, found: &Counts) -> Result<()> {
+        match self.last_known.filter(|known| is_far_below(found, known)) {
+            None => Ok(()),
+            Some(known) => Err(refusal(
+                format!("the new binary finds only {} in a copy of its store", found.since(known)),
+                self.hint(),
+            )),
+        }
+    }
+
+    fn hint(&self) -> &'static str {
+        match self.is_rollback() {
+            true => "--data goes back to the store of that time, and rollback.txt checks nothing",
+            false => "make a new sandbox from live, and validate that to see why",
+        }
+    }
+}
+
+fn no_boot(whose: &str, error: Error) -> Error {
+    if matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Io) {
+        return error;
+    }
+    let message = format!("{whose} does not boot on a copy of its store: {}", error.describe());
+    refusal(message, error.hint().unwrap_or("`nsbx doctor` checks live's job and the profile"))
+        .with_output(error.output().unwrap_or_default())
+}

@@ -1,4 +1,4 @@
-//! Prints a row of the table of random cutovers in `docs/promote.md`, and fails if a round did.
+//! Prints a row of the table of random cutovers in `docs/recovery.md`, and fails if a round did.
 
 #![allow(clippy::print_stdout, reason = "it is a report")]
 

@@ -58,9 +58,9 @@ fn strike_each_step(
 
 #[track_caller]
 fn assert_documented(scenario: &str, steps: usize) {
-    let docs = std::fs::read_to_string(repository().join("docs/promote.md")).unwrap();
+    let docs = std::fs::read_to_string(repository().join("docs/recovery.md")).unwrap();
     let row = format!("| {scenario} | {steps} |");
-    assert!(docs.contains(&row), "docs/promote.md lacks {row}");
+    assert!(docs.contains(&row), "docs/recovery.md lacks {row}");
 }
 
 fn promote(fault: Fault) {

@@ -27,17 +27,29 @@ pub(crate) type Edits = BTreeMap<Utf8PathBuf, Option<Utf8PathBuf>>;
 pub(crate) struct ConfigHistory {
     /// As the old version left them. The backup folder has a copy of each.
     before: Option<Digests>,
-    /// At the new version's first answer. A file that has changed since may be the user's work.
-    at_boot: Option<Digests>,
+    /// At the new version's first answer, or when an undo gave up. A file that has changed since may
+    /// be the user's work.
+    unedited: Option<Digests>,
     /// They are put back only once, so that later mending stays.
     pub(crate) is_restored: bool,
+}
+
+/// Which of the files that differ from the backup's to put back.
+#[derive(Clone, Copy)]
+pub(crate) enum Scope {
+    /// Nobody but the new version has had time to change any.
+    AllChanges,
+    /// Those that are known to be the new version's work.
+    ProvenChanges,
+    /// All but those that are known to have changed since.
+    UnlessEdited,
 }
 
 #[derive(Default)]
 pub(crate) struct Restoration {
     pub(crate) edits: Edits,
     /// Files that differ from the backup's, but perhaps not by the cutover's doing.
-    left_alone: Vec<Utf8PathBuf>,
+    pub(crate) left_alone: Vec<Utf8PathBuf>,
 }
 
 impl Restoration {
@@ -45,7 +57,7 @@ impl Restoration {
         let caution = |path: &Utf8PathBuf| {
             let earlier = folder.0.join("config");
             format!(
-                "{path} was edited after the cutover, and stays; earlier files are in {earlier}"
+                "{path} may have been edited since the cutover, so it stays; earlier files are in {earlier}"
             )
         };
         self.left_alone.iter().map(caution).collect()
@@ -69,8 +81,8 @@ impl ConfigHistory {
         Ok(())
     }
 
-    pub(crate) fn note_boot(&mut self, live: &Live, profile: &Profile) -> Result<()> {
-        self.at_boot = Some(self.present(live, profile)?);
+    pub(crate) fn note_unedited(&mut self, live: &Live, profile: &Profile) -> Result<()> {
+        self.unedited = Some(self.present(live, profile)?);
         Ok(())
     }
 
@@ -80,14 +92,13 @@ impl ConfigHistory {
         paths.map(|path| (path.clone(), Some(folder.old_config(path)))).collect()
     }
 
-    /// What takes back the cutover's changes. While it `is_attended`, nobody else has had time to
-    /// make any.
+    /// What takes back the cutover's changes.
     pub(crate) fn restoration(
         &self,
         live: &Live,
         profile: &Profile,
         folder: Folder<'_>,
-        is_attended: bool,
+        scope: Scope,
     ) -> Result<Restoration> {
         let mut restoration = Restoration::default();
         let Some(before) = self.before.as_ref().filter(|_| !self.is_restored) else {
@@ -98,9 +109,12 @@ impl ConfigHistory {
             if before.get(path) == now.get(path) {
                 continue;
             }
-            let is_as_booted =
-                self.at_boot.as_ref().is_none_or(|boot| boot.get(path) == now.get(path));
-            if is_attended || is_as_booted {
+            let is_ours = match (scope, &self.unedited) {
+                (Scope::AllChanges, _) | (Scope::UnlessEdited, None) => true,
+                (_, Some(unedited)) => unedited.get(path) == now.get(path),
+                (Scope::ProvenChanges, None) => false,
+            };
+            if is_ours {
                 restoration
                     .edits
                     .insert(path.clone(), before.get(path).map(|_| folder.old_config(path)));

@@ -11,6 +11,7 @@ use crate::config::{self, Edits};
 use crate::contents::Contents;
 use crate::reading::{Reading, is_far_below};
 use crate::session::Session;
+use crate::swap::Swap;
 
 /// What the old binary makes of the store as the new one left it.
 #[derive(Default)]
@@ -38,9 +39,13 @@ pub(crate) struct Examiner<'a> {
 }
 
 impl<'a> Examiner<'a> {
-    pub(crate) fn new(session: &'a Session, old_binary: &'a Utf8Path) -> Result<Self> {
+    pub(crate) fn new(
+        session: &'a Session,
+        old_binary: &'a Utf8Path,
+        is_thorough: bool,
+    ) -> Result<Self> {
         let mut config = config::as_it_is(&session.live, &session.profile)?;
-        config.extend(session.config_to_restore()?.edits);
+        config.extend(session.config_to_restore(is_thorough)?.edits);
         Ok(Self { session, launcher: session.launcher()?, old_binary, config })
     }
 
@@ -79,7 +84,7 @@ impl<'a> Examiner<'a> {
                 )
             });
 
-        let damage = self.if_backup_is_sound(at_boot.or(death).or(misread).or(at_end))?;
+        let damage = self.if_backup_is_better(at_boot.or(death).or(misread).or(at_end), old)?;
         let only_new_reads_all = new.is_some_and(|new| match old {
             Some(old) => exceeds(&new, &old.counts, &journal.trial_surplus),
             None => damage.is_some(),
@@ -110,17 +115,26 @@ impl<'a> Examiner<'a> {
         fork.start().and_then(|client| client.counts()).ok()
     }
 
-    fn if_backup_is_sound(&self, damage: Option<String>) -> Result<Option<String>> {
-        let (Some(damage), journal) = (damage, &self.session.journal) else { return Ok(None) };
+    /// Clients may have made the same change before the old version had stopped.
+    fn if_backup_is_better(
+        &self,
+        damage: Option<String>,
+        present: Option<&Reading>,
+    ) -> Result<Option<String>> {
+        let Session { journal, profile, .. } = self.session;
+        let Some(damage) = damage else { return Ok(None) };
         let fork = Fork::of_folder(&self.launcher, &journal.folder().store(), self.old_binary)?;
-        let is_whole = |backup: &Contents| {
-            journal
-                .before
-                .iter()
-                .all(|before| !is_far_below(&backup.reading.counts, &before.counts))
+        let Boot::Sound(Contents { reading: backup, .. }) = self.boot_old(fork)? else {
+            return Ok(None);
         };
-        Ok(matches!(self.boot_old(fork)?, Boot::Sound(backup) if is_whole(&backup))
-            .then_some(damage))
+        let is_whole =
+            journal.before.iter().all(|before| !is_far_below(&backup.counts, &before.counts));
+        let is_other_data = journal.replacement.as_ref().is_some_and(Swap::is_in);
+        let differs = present.filter(|_| !is_other_data).is_none_or(|present| {
+            is_far_below(&present.counts, &backup.counts)
+                || present.has_doubled(&backup, &profile.spec().checks.remerge_count)
+        });
+        Ok((is_whole && differs).then_some(damage))
     }
 
     fn boot_old(&self, mut fork: Fork) -> Result<Boot> {

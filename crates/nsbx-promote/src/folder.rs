@@ -44,9 +44,9 @@ impl<'a> Folder<'a> {
         self.0.join("definition.fallback")
     }
 
-    /// The definition as someone else had changed it during the cutover.
-    pub(crate) fn edited_definition(self) -> Utf8PathBuf {
-        self.0.join("definition.edited")
+    /// The definition that `rollback.txt` wrote over, or an undo after someone had edited it.
+    pub(crate) fn displaced_definition(self) -> Utf8PathBuf {
+        self.0.join("definition.displaced")
     }
 
     pub(crate) fn old_binary(self) -> Utf8PathBuf {

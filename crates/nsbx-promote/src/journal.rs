@@ -72,7 +72,14 @@ pub(crate) struct Journal {
     pub(crate) first_answer: Option<Answer>,
     /// What it held just before it was stopped, or died.
     pub(crate) last_answer: Option<Answer>,
-    pub(crate) new_version_failure: Option<Failure>,
+    /// A stamp from when an undo last stopped the job.
+    pub(crate) files_at_stop: Option<Digest>,
+    /// Whether the new version has died, or failed to answer.
+    #[serde(default)]
+    pub(crate) has_new_version_failed: bool,
+    /// False only while clients are known to have been kept from the new version.
+    #[serde(default)]
+    pub(crate) may_have_taken_writes: bool,
     /// Whether an undo has decided which store the old version gets.
     #[serde(default)]
     pub(crate) is_store_chosen: bool,
@@ -89,16 +96,6 @@ pub(crate) struct Journal {
 pub(crate) struct Answer {
     pub(crate) reading: Reading,
     pub(crate) clients_were_paused: bool,
-}
-
-/// How the new version showed that it cannot serve.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Failure {
-    /// It was watched throughout and never had its port, so it took no write.
-    NeverListened,
-    /// It died, or did not answer.
-    StoppedServing,
 }
 
 impl Record for Journal {
@@ -130,7 +127,9 @@ impl Journal {
             files_unwritten: None,
             first_answer: None,
             last_answer: None,
-            new_version_failure: None,
+            files_at_stop: None,
+            has_new_version_failed: false,
+            may_have_taken_writes: true,
             is_store_chosen: false,
             was_unattended: false,
             cautions: Vec::new(),
@@ -165,9 +164,20 @@ impl Journal {
         self.report.as_ref().map(|report| report.outcome)
     }
 
-    /// Whether it has ended well, except that `promote.resume` failed.
-    pub(crate) fn lacks_only_resume(&self) -> bool {
-        self.report.as_ref().is_some_and(|end| end.outcome != Outcome::Stuck && end.clients_paused)
+    /// Forgets what held only while nsbx or its watcher was looking.
+    pub(crate) fn note_unattended(&mut self) {
+        self.was_unattended = true;
+        self.may_have_taken_writes = true;
+        if self.clients == Clients::Paused {
+            self.clients = Clients::Unknown;
+        }
+    }
+
+    /// Once the job is switched, a restart of the machine starts the new version too.
+    pub(crate) fn may_have_run_new_version(&self) -> bool {
+        let is_original_running = self.original.as_ref().is_some_and(Group::is_running);
+        self.phase >= Phase::Starting
+            || (self.phase >= Phase::Switching && self.was_unattended && !is_original_running)
     }
 
     pub(crate) fn answer(&self, reading: Reading) -> Answer {

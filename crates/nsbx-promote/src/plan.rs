@@ -38,6 +38,8 @@ pub(crate) enum Source {
     Backup {
         /// What the store that will be served was last known to hold.
         last_known: Option<Counts>,
+        /// How much more the outgoing binary counted in the same store, when it came in.
+        surplus: Counts,
         /// The backup's copy of the binary, if that is no longer in its place.
         binary: Option<Utf8PathBuf>,
     },

@@ -51,6 +51,13 @@ impl Reading {
         }
     }
 
+    pub(crate) fn less(&self, surplus: &Counts) -> Self {
+        let lower = |(name, count): (&str, u64)| {
+            (name.into(), count.saturating_sub(surplus.get(name).unwrap_or(0)))
+        };
+        Self { counts: self.counts.iter().map(lower).collect(), ..self.clone() }
+    }
+
     /// Fails if a count has fallen by more than clients were deleting. Growth is no fault.
     pub(crate) fn require_counts(&self, expected: &Self) -> Result<()> {
         let seconds = self.at.duration_since(expected.at).as_secs_f64() + 1.0;

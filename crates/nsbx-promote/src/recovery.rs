@@ -6,7 +6,6 @@ use nsbx_core::internal::{launchd, paths, refusal, shell, systemd};
 use nsbx_core::{Error, Nsbx, Profile, Result, Settings};
 
 use crate::backups::Backups;
-use crate::clients::Clients;
 use crate::folder::Folder;
 use crate::journal::{Journal, this_process};
 use crate::plan::rollback_command;
@@ -42,8 +41,9 @@ pub(crate) fn plan(
     {
         return Err(unfinished.refusal());
     }
-    let Session { journal, service, profile, .. } =
+    let Session { mut journal, service, profile, .. } =
         Session::resume(nsbx, &unfinished.backup, None)?;
+    journal.note_unattended();
     let cutover = Cutover {
         kind: Kind::Recovery,
         from: journal.plan.to.clone(),
@@ -100,15 +100,8 @@ pub(crate) fn recover(nsbx: &Nsbx, plan: &Cutover, watcher: &Watcher) -> Result<
     }
     nsbx.sweep();
     let mut journal = Journal::load(&plan.backup)?;
-    if let Some(outcome) = journal.outcome().filter(|_| journal.lacks_only_resume()) {
-        let mut session = Session::resume(nsbx, &plan.backup, None)?;
-        session.resume_clients();
-        return Ok(session.close(session.report(outcome, None)));
-    }
-    (journal.driver, journal.report, journal.was_unattended) = (this_process()?, None, true);
-    if journal.clients == Clients::Paused {
-        journal.clients = Clients::Unknown;
-    }
+    (journal.driver, journal.report) = (this_process()?, None);
+    journal.note_unattended();
     // Live may be down, so neither a full disk nor a missing watcher may stand in the way.
     let warn = |error: Error| nsbx.reporter().warn(&error.describe());
     let armed = journal.save().and_then(|()| watcher.arm(nsbx, &plan.backup)).map_err(warn).ok();

@@ -4,8 +4,8 @@ use camino::Utf8PathBuf;
 use nsbx_core::internal::{files, shell};
 use nsbx_core::{Error, ErrorKind, Result};
 
-use crate::config::{self, Restoration};
-use crate::journal::Phase;
+use crate::config::{self, Restoration, Scope};
+use crate::folder::Folder;
 use crate::preflight::obstacle_to_swap;
 use crate::service::Pointer;
 use crate::session::Session;
@@ -33,6 +33,10 @@ impl Session {
         self.live.reread(&self.profile, self.nsbx.settings()).ok().map(|live| live.binary)
     }
 
+    pub(crate) fn names_new_version(&self) -> bool {
+        self.binary_on_disk().as_ref() == Some(&self.journal.plan.to.path)
+    }
+
     /// Byte for byte, unless someone has edited the file: then only the binary is changed.
     pub(crate) fn restore_definition(&mut self, binary: &Binary) -> Result<()> {
         let (plan, folder) = (&self.journal.plan, self.journal.folder());
@@ -44,7 +48,7 @@ impl Session {
             let _ = self.service.reload();
             present
                 .iter()
-                .try_for_each(|text| files::write_durably(&folder.edited_definition(), text))?;
+                .try_for_each(|text| files::write_durably(&folder.displaced_definition(), text))?;
         }
         let named = if is_ours { None } else { self.binary_on_disk() };
         if named.is_none() {
@@ -62,43 +66,63 @@ impl Session {
         if !is_ours {
             let text = format!(
                 "{path} had been edited; that version is kept as {}",
-                folder.edited_definition()
+                folder.displaced_definition()
             );
             self.caution(text);
         }
         Ok(())
     }
 
-    pub(crate) fn config_to_restore(&self) -> Result<Restoration> {
+    /// `is_thorough` once the old version has died with the config as it is.
+    pub(crate) fn config_to_restore(&self, is_thorough: bool) -> Result<Restoration> {
         let Self { journal, live, profile, .. } = self;
-        if journal.phase < Phase::Starting {
-            return Ok(Restoration::default());
-        }
-        journal.config.restoration(live, profile, journal.folder(), !journal.was_unattended)
+        let scope = match (journal.was_unattended, is_thorough) {
+            (false, _) => Scope::AllChanges,
+            (true, false) => Scope::ProvenChanges,
+            (true, true) => Scope::UnlessEdited,
+        };
+        journal.config.restoration(live, profile, journal.folder(), scope)
     }
 
-    pub(crate) fn restore_config(&mut self) -> Result<()> {
-        let (restoration, folder) = (self.config_to_restore()?, self.journal.folder());
-        config::apply(&restoration.edits, folder)?;
-        let put_back = restoration.edits.keys().map(|path| {
-            format!(
-                "{path} is as it was before; the new version's is {}",
-                folder.displaced_config(path)
-            )
+    /// Says whether a file outside the store has changed. The old version may well start despite a
+    /// failure here, so that is only reported.
+    pub(crate) fn restore_config(&mut self, is_thorough: bool) -> bool {
+        let backup = self.journal.plan.backup.clone();
+        let (folder, store) = (Folder(&backup), self.live.data_dir.clone());
+        let restored = self.config_to_restore(is_thorough).and_then(|restoration| {
+            config::apply(&restoration.edits, folder).map(|()| restoration)
         });
-        let cautions: Vec<String> = put_back.chain(restoration.cautions(folder)).collect();
-        cautions.into_iter().for_each(|text| self.caution(text));
-        self.journal.config.is_restored = true;
+        let restoration = match restored {
+            Ok(restoration) => restoration,
+            Err(error) => {
+                self.caution(format!(
+                    "the config could not be put back from {backup}: {}",
+                    error.describe()
+                ));
+                return false;
+            }
+        };
+        for path in restoration.edits.keys() {
+            let kept = folder.displaced_config(path);
+            self.caution(format!("{path} is as it was before; the new version's is {kept}"));
+        }
+        restoration.cautions(folder).into_iter().for_each(|text| self.caution(text));
+        self.journal.config.is_restored |= is_thorough || restoration.left_alone.is_empty();
         // Without this on record, the files are at worst looked at again.
         let _ = self.journal.save();
-        Ok(())
+        restoration.edits.keys().any(|path| !path.starts_with(&store))
     }
 
     /// The old version may misread what the new one wrote, and save over it.
     pub(crate) fn copy_store_after_failure(&self) -> Result<()> {
         let kept = self.journal.folder().store_after_failure();
         if kept.exists() {
-            return Ok(());
+            // Only if the job still names the new version can that have run again.
+            if !self.journal.was_unattended || !self.names_new_version() {
+                return Ok(());
+            }
+            let mut earlier = (1..).map(|number| kept.with_extension(number.to_string()));
+            files::rename(&kept, &earlier.find(|path| !path.exists()).unwrap_or_default())?;
         }
         let (partial, rules) = (kept.with_extension("partial"), self.profile.copy_rules()?);
         nsbx_snapshot::remove_tree(&partial)?;

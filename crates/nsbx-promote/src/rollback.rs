@@ -5,6 +5,7 @@ use nsbx_core::internal::{Live, nearest, refusal};
 use nsbx_core::{Error, ErrorKind, Nsbx, Profile, Result, Settings};
 
 use crate::backups::Backups;
+use crate::config::Scope;
 use crate::definition::{self, Edit};
 use crate::folder::Folder;
 use crate::journal::{Journal, Phase};
@@ -108,13 +109,17 @@ fn plan_undoing(
     if data {
         cautions.push(format!("what live has learnt since {:.0} leaves service", past.started_at));
     }
-    let config = past.config.restoration(&live, &profile, past.folder(), false)?;
+    let config = past.config.restoration(&live, &profile, past.folder(), Scope::ProvenChanges)?;
     cautions.extend(config.cautions(past.folder()));
     cutover.cautions = cautions;
 
     let edit = edit_back(&cutover, past, &*service, Pointer::of(&live, &profile))?;
     let last_known = if data { &past.before } else { &past.expected };
-    let source = Source::Backup { last_known: last_known.clone().map(|then| then.counts), binary };
+    let source = Source::Backup {
+        last_known: last_known.clone().map(|then| then.counts),
+        surplus: past.trial_surplus.clone(),
+        binary,
+    };
     let work = Work { profile, live, edit, config: config.edits, source };
     let choices = Choices { work: &work, commands: service.commands(), guards_writes: false };
     cutover.steps = steps::of_cutover(&cutover, &choices, settings);

@@ -87,6 +87,10 @@ fn restore_definition(plan: &Cutover, fallback: &Utf8Path) -> Vec<String> {
     let (saved, held) = (folder.old_definition(&plan.definition), quoted(folder.old_binary()));
     let (dir, fallback) = (quoted(files::parent(fallback)), quoted(fallback));
     vec![
+        format!(
+            "[ ! -f {definition} ] || cp {definition} {}",
+            quoted(folder.displaced_definition())
+        ),
         format!("if [ -f {held} ] && ! cmp -s {held} {}; then", quoted(&plan.from.path)),
         format!("  mkdir -p {dir} {}", quoted(files::parent(&plan.definition))),
         format!("  [ -f {fallback} ] || cp -p {held} {fallback}"),

@@ -86,8 +86,10 @@ impl Serving {
         profile: &Profile,
         loaded: Option<Invocation>,
     ) -> Option<String> {
-        let may_be_edited = loaded.is_some() || has_edits_since(job, self.main);
         let invocations: Vec<_> = self.all.iter().map(|process| process.invocation()).collect();
+        // Every manager sets a PATH. A process that shows none has overwritten it, or is closed to us.
+        let is_legible = invocations.iter().any(|seen| seen.env.contains_key("PATH"));
+        let may_be_edited = loaded.is_some() || (is_legible && has_edits_since(job, self.main));
         let observed: BTreeSet<_> =
             invocations.iter().flat_map(|seen| settings(&seen.words, &seen.env)).collect();
         let of_job = |job: &Job| {
@@ -102,7 +104,9 @@ impl Serving {
         let words = loaded.as_ref().map(|loaded| &loaded.words).or(is_as_started.then_some(&main));
         once.extend(settings(words.and_then(|words| words.get(1..)).unwrap_or_default(), []));
 
-        let loaded = loaded.as_ref().map(|loaded| settings(&loaded.words, &loaded.env));
+        let loaded = loaded
+            .as_ref()
+            .map(|loaded| settings(loaded.words.get(1..).unwrap_or_default(), &loaded.env));
         let is_loaded = |setting| loaded.as_ref().map(|loaded| loaded.contains(setting));
         let added =
             on_disk.difference(&observed).find(|new| may_be_edited && is_loaded(new) != Some(true));
@@ -114,7 +118,8 @@ impl Serving {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Setting {
-    Argument(String),
+    /// With the option before it, if there is one.
+    Argument(Option<String>, String),
     Variable(String, String),
 }
 
@@ -122,8 +127,10 @@ impl Setting {
     /// A value may be a secret, so only names are shown.
     fn name(&self) -> &str {
         match self {
-            Self::Argument(word) if word.starts_with('-') => word.split('=').next().unwrap_or(word),
-            Self::Argument(_) => "an argument",
+            Self::Argument(option, word) => match option.as_ref().unwrap_or(word) {
+                name if name.starts_with('-') => name.split('=').next().unwrap_or(name),
+                _ => "an argument",
+            },
             Self::Variable(name, _) => name,
         }
     }
@@ -135,7 +142,12 @@ fn settings<'a>(
 ) -> BTreeSet<Setting> {
     let variables =
         env.into_iter().map(|(name, value)| Setting::Variable(name.clone(), value.clone()));
-    args.iter().cloned().map(Setting::Argument).chain(variables).collect()
+    let argument = |(place, word): (usize, &String)| {
+        let option =
+            args[..place].last().filter(|before| before.starts_with('-') && !word.starts_with('-'));
+        Setting::Argument(option.cloned(), word.clone())
+    };
+    args.iter().enumerate().map(argument).chain(variables).collect()
 }
 
 /// Whether a file of the job has been written since `main` started.

@@ -127,7 +127,8 @@ impl Session {
         let (again, mut lines) = (rollback_command(folder.0, false), Vec::new());
         if self.journal.clients != Clients::Flowing {
             let resume = shell::line(&self.profile.spec().promote.resume);
-            lines.push(format!("clients may still be paused: mend `{resume}`, then run `{again}`"));
+            lines
+                .push(format!("clients may still be paused: see why `{resume}` fails, and run it"));
         }
         if outcome == Outcome::Stuck {
             lines.extend([
@@ -153,7 +154,7 @@ impl Session {
     pub(crate) fn close(&mut self, mut report: Report) -> Report {
         let is_stuck = report.outcome == Outcome::Stuck;
         // With no sound state to go back to, the mark would only block a deeper rollback.
-        if !report.clients_paused && (!is_stuck || self.journal.before.is_none()) {
+        if !is_stuck || self.journal.before.is_none() {
             self.backups().unmark(&self.journal.plan.backup, self.nsbx.settings());
         }
         report.displaced = match is_stuck {

@@ -202,11 +202,10 @@ pub(crate) fn of_undo(journal: &Journal, commands: &Commands, profile: &Profile)
     let restore = back(Back::RestoreDefinition, "undo: restoring the job", definition);
     let stop = back(Back::Stop, "undo: stopping live", commands.stop.clone());
     let mut steps = match journal.phase {
-        _ if journal.lacks_only_resume() => return resume.into_iter().collect(),
         Phase::Preparing => return Vec::new(),
-        Phase::Switching | Phase::Stopping => vec![restore, stop],
+        _ if !journal.may_have_run_new_version() => vec![restore, stop],
         // The manager must not restart the old binary on data that is not yet put right.
-        Phase::Starting | Phase::Watching => {
+        _ => {
             let rule = match journal.replacement {
                 Some(_) => {
                     "the old store comes back, unless clients have written to the new".into()

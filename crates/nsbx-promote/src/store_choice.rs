@@ -4,7 +4,7 @@ use nsbx_core::Result;
 
 use crate::Binary;
 use crate::damage::{Examination, Examiner};
-use crate::journal::Failure;
+use crate::journal::{Journal, Phase};
 use crate::session::Session;
 use crate::swap::Swap;
 
@@ -21,10 +21,7 @@ impl Session {
     }
 
     pub(crate) fn set_data_aside(&self) {
-        // A swap keeps both stores.
-        let is_swapped_out = self.journal.replacement.as_ref().is_some_and(|swap| !swap.is_in());
-        if !is_swapped_out
-            && !self.is_store_untouched()
+        if self.needs_a_look()
             && let Err(error) = self.copy_store_after_failure()
         {
             let warning = format!("no copy of the store could be kept: {}", error.describe());
@@ -32,85 +29,106 @@ impl Session {
         }
     }
 
-    fn is_store_untouched(&self) -> bool {
-        self.journal.files_at_start.is_some_and(|then| self.stamp_store() == Some(then))
+    /// Whether the new version may have changed the store that is in service.
+    fn needs_a_look(&self) -> bool {
+        let Journal { replacement, repair, files_at_start, was_unattended, .. } = &self.journal;
+        let is_earlier_store = replacement.as_ref().is_some_and(|swap| !swap.is_in())
+            || repair.as_ref().is_some_and(Swap::is_in);
+        match is_earlier_store {
+            true => *was_unattended,
+            false => files_at_start.is_none() || self.stamp_store() != *files_at_start,
+        }
     }
 
-    /// The store stays in service, with all that was acknowledged, unless there is proof against it.
-    pub(crate) fn choose_store(&mut self, old: &Binary, is_thorough: bool) -> Result<Keep> {
-        let keep = match (self.journal.replacement.clone(), &self.journal.repair) {
-            (Some(swap), _) if swap.is_in() => self.choose_after_new_data(&swap, old)?,
-            (Some(_), _) => Keep::OldVersion,
-            (None, Some(repair)) if repair.is_in() => Keep::OldVersion,
-            (None, _) if self.is_store_untouched() && !is_thorough => Keep::OldVersion,
-            (None, _) => match self.examine(old) {
-                found if self.can_stay(&found) => Keep::NewVersion,
-                Examination { damage: Some(damage), .. } => {
-                    self.caution(format!(
-                        "the store is damaged, so the backup replaces it: {damage}"
-                    ));
-                    self.repair_store().map(|()| Keep::OldVersion)?
-                }
-                found => {
-                    self.note_unread_writes(&found);
-                    Keep::OldVersion
-                }
-            },
-        };
+    pub(crate) fn choose_store_and_config(
+        &mut self,
+        old: &Binary,
+        is_thorough: bool,
+    ) -> Result<Keep> {
+        let mut keep = self.choose_store(old, is_thorough)?;
+        // A copy of the store reads live's own config outside it, which may have hidden the truth.
+        if keep == Keep::OldVersion && self.restore_config(is_thorough) {
+            keep = self.choose_store(old, is_thorough)?;
+        }
         self.journal.is_store_chosen = keep == Keep::OldVersion;
         Ok(keep)
     }
 
-    fn choose_after_new_data(&mut self, swap: &Swap, old: &Binary) -> Result<Keep> {
-        let journal = &self.journal;
-        if self.is_store_untouched() || journal.new_version_failure == Some(Failure::NeverListened)
-        {
-            return swap.take_out().map(|()| Keep::OldVersion);
+    /// The store stays in service, with all that was acknowledged, unless there is proof against it.
+    fn choose_store(&mut self, old: &Binary, is_thorough: bool) -> Result<Keep> {
+        if let Some(swap) = self.journal.replacement.clone().filter(Swap::is_in) {
+            return self.choose_after_new_data(&swap, old, is_thorough);
         }
-        let examined = self.examine(old);
-        // With no stamp, nsbx never started the job on this data, but a reboot may have.
-        let has_changed_files = journal.files_at_start.is_some() && !self.is_new_data_unwritten();
-        let is_written = has_changed_files
-            || match (&examined.found, &journal.shipped) {
-                (Some(now), Some(then)) => !now.is_same_as(then),
-                (Some(now), None) => {
-                    journal.expected.iter().any(|then| then.counts != now.reading.counts)
-                }
-                (None, _) => false,
-            };
-        if is_written && self.can_stay(&examined) {
-            return Ok(Keep::NewVersion);
-        }
-        if is_written && examined.damage.is_none() {
-            self.caution(
-                "the new data stays in service, since clients may have written to it".into(),
-            );
-            self.note_unread_writes(&examined);
+        if !self.needs_a_look() && !is_thorough {
             return Ok(Keep::OldVersion);
         }
-        examined
-            .damage
-            .iter()
-            .for_each(|damage| self.caution(format!("the new data is damaged: {damage}")));
-        swap.take_out().map(|()| Keep::OldVersion)
+        let Journal { phase, repair, .. } = &self.journal;
+        let can_repair = *phase >= Phase::Starting && !repair.as_ref().is_some_and(Swap::is_in);
+        match self.examine(old, is_thorough) {
+            found if self.can_stay(&found) => return Ok(Keep::NewVersion),
+            Examination { damage: Some(damage), .. } if can_repair => {
+                self.caution(format!("the store is damaged, so the backup replaces it: {damage}"));
+                self.repair_store()?;
+            }
+            found => self.note_unread_writes(&found),
+        }
+        Ok(Keep::OldVersion)
     }
 
-    fn examine(&self, old: &Binary) -> Examination {
-        Examiner::new(self, &old.path).and_then(|examiner| examiner.examine()).unwrap_or_else(
-            |error| {
+    fn choose_after_new_data(
+        &mut self,
+        swap: &Swap,
+        old: &Binary,
+        is_thorough: bool,
+    ) -> Result<Keep> {
+        if self.needs_a_look() {
+            let examined = self.examine(old, is_thorough);
+            let is_written = self.is_new_data_written(&examined);
+            match &examined.damage {
+                _ if is_written && self.can_stay(&examined) => return Ok(Keep::NewVersion),
+                Some(damage) => self.caution(format!("the new data is damaged: {damage}")),
+                None if is_written => {
+                    self.caution(
+                        "the new data stays in service, since clients may have written to it"
+                            .into(),
+                    );
+                    self.note_unread_writes(&examined);
+                    return Ok(Keep::OldVersion);
+                }
+                None => {}
+            }
+        }
+        swap.take_out()?;
+        (self.journal.first_answer, self.journal.last_answer) = (None, None);
+        Ok(Keep::OldVersion)
+    }
+
+    /// What is not known counts as written, unless no client can have got through.
+    fn is_new_data_written(&self, examined: &Examination) -> bool {
+        let both = examined.found.as_ref().zip(self.journal.shipped.as_ref());
+        let is_same = both.map(|(now, then)| now.is_same_as(then));
+        match self.journal.may_have_taken_writes {
+            true => is_same != Some(true) || !self.is_new_data_unwritten(),
+            false => is_same == Some(false),
+        }
+    }
+
+    fn examine(&self, old: &Binary, is_thorough: bool) -> Examination {
+        Examiner::new(self, &old.path, is_thorough)
+            .and_then(|examiner| examiner.examine())
+            .unwrap_or_else(|error| {
                 self.nsbx
                     .reporter()
                     .warn(&format!("the store could not be examined: {}", error.describe()));
                 Examination::default()
-            },
-        )
+            })
     }
 
     /// Whether only the new version can serve every write, and has shown no fault that forbids it.
     fn can_stay(&self, examined: &Examination) -> bool {
         examined.only_new_reads_all
-            && self.journal.new_version_failure.is_none()
-            && self.binary_on_disk().as_ref() == Some(&self.journal.plan.to.path)
+            && !self.journal.has_new_version_failed
+            && self.names_new_version()
     }
 
     fn note_unread_writes(&mut self, examined: &Examination) {

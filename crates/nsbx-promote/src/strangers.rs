@@ -4,7 +4,7 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use camino::Utf8Path;
-use nsbx_core::internal::{Invocation, Live, Process, TOKEN_VAR, paths};
+use nsbx_core::internal::{Invocation, Live, Process, TOKEN_VAR, listeners, paths};
 use nsbx_core::{Error, ErrorKind, Profile};
 
 use crate::Cutover;
@@ -26,14 +26,15 @@ impl Likeness<'_> {
         let binaries = [&self.plan.from, &self.plan.to].map(|binary| paths::resolve(&binary.path));
         let is_alike = |process: &Process| {
             process.image().is_some_and(|image| binaries.contains(&image.path))
-                && self.is_started_as_live(&process.invocation())
+                && self.is_started_as_live(*process)
         };
         let all = Process::table().into_iter().map(|row| row.process);
         all.filter(|process| !job.contains(process)).filter(is_alike).collect()
     }
 
     /// The same binary may also be a client, a sandbox, or another instance with another store.
-    fn is_started_as_live(&self, Invocation { words, env }: &Invocation) -> bool {
+    fn is_started_as_live(&self, process: Process) -> bool {
+        let Invocation { words, env } = process.invocation();
         let (job, args) = (&self.live.job, words.get(1..).unwrap_or_default());
         let names_store = |word: &String| {
             let path = Utf8Path::new(word.rsplit('=').next().unwrap_or_default());
@@ -41,11 +42,18 @@ impl Likeness<'_> {
         };
         let mut values = env.iter().filter(|(name, _)| !name.ends_with("PWD")).map(|(_, v)| v);
         let binary_var = &self.profile.spec().live.binary_var;
-        let has_jobs_variables =
-            job.env.iter().all(|(name, value)| name == binary_var || env.get(name) == Some(value));
+        let is_told_store = values.any(names_store) || args.iter().any(names_store);
+        let has_same_args = args == job.args || Some(args) == self.daemon_args;
+        // Two jobs may differ in nothing but the folder that they start in.
+        let is_started_alike = has_same_args
+            && job.working_dir.is_none()
+            && job
+                .env
+                .iter()
+                .all(|(name, value)| name == binary_var || env.get(name) == Some(value));
         !env.contains_key(TOKEN_VAR)
-            && (args == job.args || Some(args) == self.daemon_args)
-            && (has_jobs_variables || values.any(names_store) || args.iter().any(names_store))
+            && (is_started_alike
+                || (is_told_store && (has_same_args || !listeners(&[process]).is_empty())))
     }
 }
 

@@ -93,11 +93,16 @@ impl Swap {
         if self.is_in() {
             return Ok(());
         }
+        self.add_lives_files(profile)?;
+        self.exchange()
+    }
+
+    /// The first half of [`Self::put_in`].
+    pub(crate) fn add_lives_files(&self, profile: &Profile) -> Result<()> {
         let own = profile.non_data_files()?;
         remove_matching(&self.aside, &own).at("prepare", &self.aside)?;
         link_matching(&self.live, &self.aside, &own).at("carry live's config to", &self.aside)?;
-        nsbx_snapshot::sync_tree(&self.aside)?;
-        self.exchange()
+        Ok(nsbx_snapshot::sync_tree(&self.aside)?)
     }
 
     /// Puts the outgoing data back, if it ever left. Live must be stopped.
@@ -105,7 +110,7 @@ impl Swap {
         if self.is_in() { self.exchange() } else { Ok(()) }
     }
 
-    fn exchange(&self) -> Result<()> {
+    pub(crate) fn exchange(&self) -> Result<()> {
         nsbx_snapshot::exchange(&self.aside, &self.live)?;
         files::sync_parent(&self.live)
     }

@@ -7,7 +7,7 @@ use crate::Kind;
 use crate::config::{self, Edits};
 use crate::contents::Contents;
 use crate::processes::server_among;
-use crate::reading::is_far_below;
+use crate::reading::{Reading, is_far_below};
 use crate::serving::{self, Serving};
 use crate::session::Session;
 
@@ -20,6 +20,8 @@ pub(crate) struct Trial<'a> {
     pub(crate) config: &'a Edits,
     /// What the store that the new binary will serve was last known to hold.
     pub(crate) last_known: Option<&'a Counts>,
+    /// How much more than the new binary the old one is known to count in the same store.
+    pub(crate) surplus: &'a Counts,
 }
 
 impl Trial<'_> {
@@ -56,7 +58,7 @@ impl Trial<'_> {
         drop(fork);
         match old.filter(|_| journal.replacement.is_none()) {
             Some(old) => self.require_as_good(&found, old)?,
-            None => self.require_near(&found.reading.counts)?,
+            None => self.require_near(&found.reading)?,
         }
         Ok(found)
     }
@@ -118,17 +120,29 @@ impl Trial<'_> {
     fn compare(&self, new: &Contents, old: &Contents) -> Result<()> {
         if self.is_rollback() {
             // What the outgoing version serves wrongly is a reason to roll back.
-            return new.reading.require_counts(&old.reading);
+            return new.reading.require_counts(&old.reading.less(self.surplus));
         }
         new.require_holds(old)?;
         self.session.require_unmerged(&new.reading, &old.reading)
     }
 
-    fn require_near(&self, found: &Counts) -> Result<()> {
-        match self.last_known.filter(|known| is_far_below(found, known)) {
+    fn require_near(&self, found: &Reading) -> Result<()> {
+        let Session { journal, profile, .. } = self.session;
+        let lost_keystones =
+            found.keystones.is_empty() && !profile.spec().checks.keystones.is_empty();
+        let known = match (&journal.replacement, &journal.before) {
+            (Some(_), _) => self.last_known,
+            (None, Some(today)) => Some(&today.counts),
+            // Clients have had all the time since then to delete.
+            (None, None) => self.last_known.filter(|_| lost_keystones),
+        };
+        match known.filter(|known| is_far_below(&found.counts, known)) {
             None => Ok(()),
             Some(known) => Err(refusal(
-                format!("the new binary finds only {} in a copy of its store", found.since(known)),
+                format!(
+                    "the new binary finds only {} in a copy of its store",
+                    found.counts.since(known)
+                ),
                 self.hint(),
             )),
         }
@@ -147,6 +161,7 @@ fn no_boot(whose: &str, error: Error) -> Error {
         return error;
     }
     let message = format!("{whose} does not boot on a copy of its store: {}", error.describe());
-    refusal(message, error.hint().unwrap_or("`nsbx doctor` checks live's job and the profile"))
+    Error::new(ErrorKind::Boot, message)
+        .with_hint(error.hint().unwrap_or("`nsbx doctor` checks live's job and the profile"))
         .with_output(error.output().unwrap_or_default())
 }

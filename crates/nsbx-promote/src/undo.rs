@@ -5,7 +5,8 @@ use std::time::Duration;
 use nsbx_core::internal::{Process, paths};
 use nsbx_core::{Error, ErrorKind, Result};
 
-use crate::journal::{Failure, Phase};
+use crate::clients::Clients;
+use crate::journal::Phase;
 use crate::plan::rollback_command;
 use crate::reading::Reading;
 use crate::serving::{self, Serving};
@@ -45,8 +46,12 @@ impl Session {
 
         let mut attempt = Attempt { is_thorough: false, has_died: false };
         let mut ended = self.go_back(&mut attempt);
-        if attempt.has_died && self.journal.phase >= Phase::Starting {
+        if attempt.has_died && self.journal.may_have_run_new_version() {
             ended = self.go_back(&mut Attempt { is_thorough: true, has_died: false });
+        }
+        if ended.is_err() && !self.journal.was_unattended {
+            // Whatever changes in them from now on is a person's mending.
+            let _ = self.journal.config.note_unedited(&self.live, &self.profile);
         }
         self.resume_clients();
         let report = match ended {
@@ -69,7 +74,7 @@ impl Session {
             return Ok(Outcome::Abandoned);
         }
         self.take_in_edits();
-        let (old, mut serving) = (self.old_binary()?, None);
+        let (old, mut serving, mut answers) = (self.old_binary()?, None, (None, None));
         let is_up = !attempt.is_thorough && self.is_old_version_up();
         for step in steps {
             let Some(Action::Back(action)) = step.action else { continue };
@@ -86,17 +91,25 @@ impl Session {
                 Back::Stop if !self.stop_unless_untouched()? => return Ok(Outcome::Abandoned),
                 Back::Stop => {}
                 Back::SetDataAside => self.set_data_aside(),
-                Back::ChooseStore
-                    if self.choose_store(&old, attempt.is_thorough)? == Keep::NewVersion =>
-                {
-                    return self.stay_on_new_version().inspect_err(|_| attempt.has_died = true);
+                Back::ChooseStore => {
+                    if self.choose_store_and_config(&old, attempt.is_thorough)? == Keep::NewVersion
+                    {
+                        return self.stay_on_new_version().inspect_err(|_| attempt.has_died = true);
+                    }
                 }
-                Back::ChooseStore => self.restore_config()?,
                 Back::RestoreDefinition => self.restore_definition(&old)?,
-                Back::Start => self.start()?,
+                Back::Start => {
+                    // Once the old version has had clients, these say nothing of the store.
+                    answers = (self.journal.first_answer.take(), self.journal.last_answer.take());
+                    let _ = self.journal.save();
+                    self.start()?;
+                }
                 Back::Verify => {
                     let verified = self.verify_old(&old);
                     attempt.has_died = verified.is_err() && !self.is_booting();
+                    if attempt.has_died && !self.startup.has_listened {
+                        (self.journal.first_answer, self.journal.last_answer) = answers.clone();
+                    }
                     serving = Some(verified?);
                 }
                 Back::Resume => self.resume_clients(),
@@ -148,9 +161,8 @@ impl Session {
         if let Err(error) = self.pause_clients() {
             self.nsbx.reporter().warn(&error.describe());
         }
-        if self.journal.phase >= Phase::Starting && self.main_process().is_some() {
-            let last = self.glance().map(|last| self.journal.answer(last));
-            self.journal.last_answer = last.or(self.journal.last_answer.take());
+        if self.journal.may_have_run_new_version() {
+            self.note_last_answer();
         }
         let was_unwritten = self.is_new_data_unwritten();
         match self.stop() {
@@ -167,10 +179,22 @@ impl Session {
             stopped => stopped?,
         }
         // A stop may rewrite the files with no new write.
-        self.journal.files_unwritten = was_unwritten.then(|| self.stamp_store()).flatten();
+        self.journal.files_at_stop = self.stamp_store();
+        self.journal.files_unwritten = self.journal.files_at_stop.filter(|_| was_unwritten);
         self.journal.is_store_chosen = false;
         let _ = self.journal.save();
         Ok(true)
+    }
+
+    fn note_last_answer(&mut self) {
+        let answer = self.main_process().and_then(|_| self.glance());
+        let is_stale =
+            self.journal.was_unattended && self.journal.files_at_stop != self.stamp_store();
+        let journal = &mut self.journal;
+        if answer.is_some() || is_stale {
+            journal.may_have_taken_writes |= journal.clients != Clients::Paused;
+            journal.last_answer = answer.map(|last| journal.answer(last));
+        }
     }
 
     fn stay_on_new_version(&mut self) -> Result<Outcome> {
@@ -180,7 +204,7 @@ impl Session {
             self.resume_clients();
             self.watch(&serving, None)
         });
-        served.inspect_err(|_| self.journal.new_version_failure = Some(Failure::StoppedServing))?;
+        served.inspect_err(|_| self.journal.has_new_version_failed = true)?;
         let back = rollback_command(&self.journal.plan.backup, true);
         self.caution(format!(
             "the new version stays, since the old one cannot read all that it has written; `{back}` goes back without that"
@@ -206,8 +230,10 @@ impl Session {
         let journal = &self.journal;
         verify::require_switched(&serving, &journal.plan.to, old)?;
         let is_new_data_in = journal.replacement.as_ref().is_some_and(Swap::is_in);
-        let before =
-            journal.before.as_ref().filter(|_| journal.phase >= Phase::Starting && !is_new_data_in);
+        let before = journal
+            .before
+            .as_ref()
+            .filter(|_| journal.may_have_run_new_version() && !is_new_data_in);
         let doubt = before.and_then(|before| {
             found.require_holds(before).and(self.require_unmerged(&found, before)).err()
         });

@@ -117,7 +117,6 @@ impl Backups<'_> {
         let attendants = match journal.outcome() {
             None => [Some(journal.driver.clone()), watcher::on_record(journal.folder())],
             Some(Outcome::Stuck) => [None, None],
-            Some(_) if journal.lacks_only_resume() => [None, None],
             Some(_) => return None,
         };
         let attendant = attendants.into_iter().flatten().find(|process| process.is_running());

@@ -22,11 +22,18 @@ pub(crate) struct Startup {
     /// When it was last seen to answer nobody.
     pub(crate) silent_at: Instant,
     pub(crate) has_listened: bool,
+    /// The longest time for which nobody looked.
+    pub(crate) longest_gap: Duration,
 }
 
 impl Startup {
     pub(crate) fn now() -> Self {
-        Self { main: None, silent_at: Instant::now(), has_listened: false }
+        Self {
+            main: None,
+            silent_at: Instant::now(),
+            has_listened: false,
+            longest_gap: Duration::ZERO,
+        }
     }
 }
 
@@ -63,6 +70,8 @@ impl Session {
         let answered = wait::until(limit, || {
             self.nsbx.reporter().proceed()?;
             let looked_at = Instant::now();
+            self.startup.longest_gap =
+                self.startup.longest_gap.max(self.startup.silent_at.elapsed());
             if self.startup.main.is_none() {
                 match self.service.state() {
                     Ok(JobState::Gone) => return Err(died()),
@@ -71,7 +80,12 @@ impl Session {
                     Err(unknown) => last = Some(unknown),
                 }
             }
-            let Some(main) = self.startup.main else { return Ok(None) };
+            let Some(main) = self.startup.main else {
+                if last.is_none() {
+                    self.startup.silent_at = looked_at;
+                }
+                return Ok(None);
+            };
             let all = self.track(|job| job.look([main]));
             if !all.contains(&main) {
                 return Err(died());

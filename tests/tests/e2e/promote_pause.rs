@@ -3,7 +3,7 @@
 use std::fs;
 
 use nsbx_standin::Verb;
-use nsbx_tests::processes::Signal;
+use nsbx_tests::processes::{self, Signal};
 use nsbx_tests::workload::{Change, Workload};
 use nsbx_tests::{Haproxy, ONLY_FOR_LIVE, Production, standin};
 
@@ -59,6 +59,16 @@ fn a_resume_that_fails_needs_a_person() {
     let prod = with_hooks("[ $1 = pause ] || exit 7");
     prod.promote(&[]).exits(6).says("clients may still be paused").says("hook resume");
     assert_eq!(prod.edition(), "next");
+}
+
+#[test]
+fn a_pause_that_a_hung_daemon_defeats_does_not_stop_a_rollback() {
+    let prod = with_hooks("[ $1 = resume ] || [ ! -e ../hung ] || exit 7");
+    prod.promote(&[]).ok();
+    fs::write(prod.backups().join("hung"), "").unwrap();
+    processes::signal(prod.launchd.pid().unwrap(), Signal::STOP);
+    prod.rollback(&[]).ok();
+    prod.assert_old_version();
 }
 
 #[test]

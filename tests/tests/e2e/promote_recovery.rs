@@ -56,6 +56,27 @@ fn an_old_version_that_is_still_booting_is_left_to_boot() {
 }
 
 #[test]
+fn a_new_version_that_a_reboot_started_is_examined_too() {
+    let prod = Production::bare(|live| live, |_| ()).with(&standin().binary(&["new-store-format"]));
+    prod.kill_with_watcher(prod.promote_paused_at("stopping live", &[]));
+    prod.kill_live();
+    prod.launchd.bootstrap(&prod.live);
+    let written = prod.live.write("in the new format");
+    prod.rollback(&[]).ok().says("the new version stays");
+    assert!(prod.has(&written));
+}
+
+#[test]
+fn config_that_was_mended_before_any_answer_stays_mended() {
+    let prod = Production::sound();
+    prod.kill_with_watcher(prod.promote_paused_at("verifying live", &[]));
+    let config = prod.live.data_dir().join("config.json");
+    fs::write(&config, "mine").unwrap();
+    prod.rollback(&[]).ok();
+    assert_eq!(fs::read_to_string(config).unwrap(), "mine");
+}
+
+#[test]
 fn another_daemons_cutover_is_never_resumed() {
     let prod = Production::sound();
     prod.kill_with_watcher(prod.promote_paused_at("starting live", &[]));

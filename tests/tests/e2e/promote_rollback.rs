@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 
+use nsbx_tests::workload::{Change, Ledger};
 use nsbx_tests::{Production, Run, processes, standin};
 
 #[test]
@@ -58,6 +59,19 @@ fn or_is_refused_if_that_shows_on_a_copy() {
     let (pid, today) = (prod.launchd.pid(), prod.live.write("in the new format"));
     prod.rollback(&[]).exits(3).says("has only").says("--data");
     assert!(prod.launchd.pid() == pid && prod.has(&today));
+}
+
+#[test]
+fn a_dead_version_is_rolled_back_though_clients_have_deleted_most_items_since() {
+    let prod = Production::sound();
+    prod.promote(&[]).ok();
+    let (installed, nodes, mut rng) = (prod.running(), prod.nodes(), fastrand::Rng::with_seed(1));
+    let mut ledger = Ledger::of(&nodes);
+    (0..500).for_each(|_| ledger.change(&nodes, Change::Delete, &mut rng));
+    prod.launchd.bootout();
+    fs::remove_file(installed).unwrap();
+    prod.rollback(&[]).ok();
+    ledger.assert_served_by(&nodes);
 }
 
 fn paste_rollback_txt(prod: &Production) {

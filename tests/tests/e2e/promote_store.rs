@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use nsbx_standin::{KEYSTONES, Verb};
 use nsbx_tests::processes::{self, Signal};
 use nsbx_tests::workload::{Change, Items, Ledger, Workload};
-use nsbx_tests::{Production, Run, standin};
+use nsbx_tests::{APPROVE, Paused, Production, Run, standin};
 
 fn store_id(prod: &Production) -> u64 {
     prod.live.data_dir().metadata().unwrap().ino()
@@ -126,6 +126,35 @@ fn shipped_data_stays_in_service_once_a_client_has_changed_it() {
         ledger.assert_served_by(&prod.nodes());
         assert!(prod.last_record().0.join("store-replaced").is_dir());
     }
+}
+
+#[test]
+fn shipped_data_stays_if_a_candidate_that_timed_out_takes_a_write_after_all() {
+    let mut prod = Production::sound();
+    prod.teach();
+    prod.world.set("NSBX_BOOT_TIMEOUT_SECS", 3);
+    prod.quirks().set("next", "boot_ms=5000");
+    let command = ["promote", "next", "--data"];
+    let undo = prod.step_number(&command, "verifying live") + 1;
+    let paused = Paused::at(&prod.world, undo, &[&command[..], &[APPROVE]].concat()).unwrap();
+    processes::wait_until("the candidate", || prod.live.is_serving());
+    let written = prod.live.write("late");
+    paused.resume().exits(5);
+    assert!(prod.has(&written));
+}
+
+#[test]
+fn what_clients_doubled_while_the_old_version_stopped_is_no_merge() {
+    let mut prod = Production::sound();
+    let paused = prod.promote_paused_at("finishing the backup", &[]);
+    prod.live.start();
+    let edge = serde_json::json!({"from_id": KEYSTONES[0], "to_id": KEYSTONES[1]});
+    (0..prod.live.counts().edges).for_each(|_| drop(prod.live.post("/api/edges", edge.clone())));
+    // The log is replayed, so the candidate's stop rewrites the files.
+    prod.live.kill();
+    let store = store_id(&prod);
+    paused.resume().exits(5);
+    assert_eq!(store_id(&prod), store);
 }
 
 #[test]

@@ -9,9 +9,11 @@ use nsbx_core::{Profile, Result, Settings};
 
 use super::tool::Tool;
 use super::{Commands, JobState, Pointer, Service};
+use crate::definition;
 
 /// Drop-ins apply in name order, and the last one wins.
 const DROP_IN: &str = "zz-nsbx.conf";
+const HEADER: &str = "# Written by `nsbx promote`, which changes the line that names the binary.";
 const PREFLIGHT_PROPERTIES: &str =
     "NeedDaemonReload,CanStart,CanStop,TriggeredBy,KillMode,User,RequiredBy,BoundBy,ConsistsOf";
 const SEARCHABLE_BY_OTHERS: u32 = 0o001;
@@ -110,9 +112,8 @@ impl Service for Systemd {
                 format!("ExecStart=\nExecStart={program} {}", line.after_program())
             }
         };
-        let header =
-            "# Written by `nsbx promote`, which replaces this file. Put other settings elsewhere.";
-        Ok(format!("{header}\n[Service]\n{}\n", setting.trim_end()).into_bytes())
+        let present = definition::read(&self.definition()?)?.unwrap_or_default();
+        Ok(with_setting(&String::from_utf8_lossy(&present), setting.trim_end()).into_bytes())
     }
 
     fn reload(&self) -> Result<()> {
@@ -154,9 +155,43 @@ impl Service for Systemd {
     }
 }
 
+/// The drop-in with `setting` last, where it wins, and without the lines that it replaces.
+fn with_setting(drop_in: &str, setting: &str) -> String {
+    // Such as `Environment="NAME=`, which only an earlier setting of ours is likely to start with.
+    let start = match setting.split_inclusive('=').collect::<Vec<_>>()[..] {
+        ["Environment=", name, ..] => format!("Environment={name}"),
+        _ => "ExecStart=".to_owned(),
+    };
+    let text = if drop_in.is_empty() { HEADER } else { drop_in };
+    let mut lines: Vec<&str> = text.lines().collect();
+    lines.retain(|line| !line.starts_with(&start) || line.ends_with('\\'));
+    if lines.iter().rfind(|line| line.starts_with('[')) != Some(&"[Service]") {
+        lines.push("[Service]");
+    }
+    lines.extend([setting, ""]);
+    lines.join("\n")
+}
+
 /// One word of a unit file. `$` stays as it is: systemd expands it in a command's arguments, but
 /// neither in its program nor in `Environment=`.
 fn quote(text: &str) -> String {
     let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
     format!("\"{}\"", escaped.replace('%', "%%"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_binarys_line_changes_in_a_drop_in() {
+        for [old, new] in [
+            ["Environment=\"BIN=/a\"", "Environment=\"BIN=/b\""],
+            ["ExecStart=\nExecStart=\"/a\" -v", "ExecStart=\nExecStart=\"/b\" -v"],
+        ] {
+            let mine = "Environment=\"OTHER=1\"\nLimitNOFILE=9\n";
+            let edited = with_setting("", old) + mine;
+            assert_eq!(with_setting(&edited, new), format!("{HEADER}\n[Service]\n{mine}{new}\n"));
+        }
+    }
 }

@@ -69,6 +69,17 @@ impl Production {
         prod.with(&standin().binary_of_edition("next"))
     }
 
+    /// With a sound candidate, and a stock binary that has these quirks in copies from now on.
+    pub fn with_quirky_copies(quirks: &str) -> Self {
+        let mut prod = Self::bare(|live| live, |_| ());
+        let file = prod.world.write("copies/stock", "");
+        let folder = file.parent().unwrap();
+        prod.world.extend_profile(&format!("launch.env.{} = {folder:?}", Quirks::VARIABLE));
+        let prod = prod.with(&standin().binary_of_edition("next"));
+        fs::write(file, quirks).unwrap();
+        prod
+    }
+
     fn restart_with(&self, quirks: &str) {
         self.kill_live();
         self.quirks().set("stock", quirks);

@@ -17,6 +17,8 @@ const LARGEST_CONFIG: u64 = 1 << 20;
 const CONFIG_EXTENSIONS: [&str; 8] =
     ["conf", "cfg", "cnf", "ini", "toml", "yaml", "yml", "properties"];
 
+const TEMPORARY: [&str; 4] = ["/tmp", "/dev/fd", "/dev/shm", "/proc/self/fd"];
+
 type Digests = BTreeMap<Utf8PathBuf, Digest>;
 
 /// For each file, the one whose content it is to have. With none, it is to be removed.
@@ -37,8 +39,9 @@ pub(crate) struct ConfigHistory {
 /// Which of the files that differ from the backup's to put back.
 #[derive(Clone, Copy)]
 pub(crate) enum Scope {
-    /// Nobody but the new version has had time to change any.
     AllChanges,
+    /// All in the store. One outside it that changed after the boot may hold a client's write.
+    AllInStore,
     /// Those that are known to be the new version's work.
     ProvenChanges,
     /// All but those that are known to have changed since.
@@ -57,7 +60,7 @@ impl Restoration {
         let caution = |path: &Utf8PathBuf| {
             let earlier = folder.0.join("config");
             format!(
-                "{path} may have been edited since the cutover, so it stays; earlier files are in {earlier}"
+                "{path} has changed, perhaps not by the new version, so it stays; earlier files are in {earlier}"
             )
         };
         self.left_alone.iter().map(caution).collect()
@@ -110,7 +113,8 @@ impl ConfigHistory {
                 continue;
             }
             let is_ours = match (scope, &self.unedited) {
-                (Scope::AllChanges, _) | (Scope::UnlessEdited, None) => true,
+                (Scope::AllChanges, _) | (Scope::UnlessEdited | Scope::AllInStore, None) => true,
+                (Scope::AllInStore, _) if path.starts_with(&live.data_dir) => true,
                 (_, Some(unedited)) => unedited.get(path) == now.get(path),
                 (Scope::ProvenChanges, None) => false,
             };
@@ -146,17 +150,30 @@ pub(crate) fn find(
 pub(crate) fn named_outside(live: &Live, daemon_args: &[String]) -> BTreeSet<Utf8PathBuf> {
     let job = &live.job;
     let variables = job.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    let named = variables.chain(options(&job.args)).chain(options(daemon_args));
+    let named =
+        variables.chain(options(&job.args)).chain(options(daemon_args)).filter(names_config);
     let base = job.working_dir.as_deref().unwrap_or("/".into());
-    (named.map(|(name, value)| (name, base.join(value))))
-        .filter(|(name, path)| {
-            *name == "-c"
-                || name.to_ascii_lowercase().contains("conf")
-                || path.extension().is_some_and(|ending| CONFIG_EXTENSIONS.contains(&ending))
-        })
-        .map(|(_, path)| path)
+    (named.map(|(_, value)| base.join(value)))
         .filter(|path| path.is_file() && !paths::is_within(path, &live.data_dir))
         .collect()
+}
+
+/// A config file that the daemon was started with, and that has gone. A wrapper may make a
+/// temporary one at each start.
+pub(crate) fn missing(daemon_args: &[String]) -> Option<&Utf8Path> {
+    let mut named =
+        options(daemon_args).filter(names_config).map(|(_, value)| Utf8Path::new(value));
+    let is_lasting =
+        |path: &Utf8Path| !TEMPORARY.iter().any(|dir| path.parent() == Some(dir.as_ref()));
+    named.find(|path| path.is_absolute() && !path.exists() && is_lasting(path))
+}
+
+fn names_config((name, value): &(&str, &str)) -> bool {
+    *name == "-c"
+        || name.to_ascii_lowercase().contains("conf")
+        || Utf8Path::new(value)
+            .extension()
+            .is_some_and(|ending| CONFIG_EXTENSIONS.contains(&ending))
 }
 
 /// Each word with the name of its option, which comes before it or before `=`.

@@ -2,8 +2,9 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
 
-use nsbx_core::{Error, ErrorKind, Fork, Profile, Result};
+use nsbx_core::{Client, Error, ErrorKind, Fork, Profile, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::reading::Reading;
@@ -13,38 +14,74 @@ pub(crate) struct Contents {
     pub(crate) reading: Reading,
     /// A hash of every id, in any order, if the profile can list them.
     ids: u64,
+    /// The same of every item's stable fields, unless fetching them took too long.
+    fields: Option<u64>,
 }
 
 impl Contents {
-    /// Starts the fork, and leaves it running.
-    pub(crate) fn of(fork: &mut Fork, profile: &Profile) -> Result<Self> {
-        let (client, mut ids) = (fork.start()?, 0_u64);
-        let reading = Reading::take(&client, profile)?;
-        if !profile.spec().api.list.path.is_empty() {
-            let hasher = BuildHasherDefault::<DefaultHasher>::default();
-            let listed = client.each_id(|id| {
-                ids = ids.wrapping_add(hasher.hash_one(id));
-                ControlFlow::Continue(())
-            });
-            // Some daemons leave the list out when it is empty.
-            listed.or_else(|error| {
-                if error.kind() == ErrorKind::BadReply { Ok(()) } else { Err(error) }
-            })?;
+    /// Starts the fork, and leaves it running. Items are fetched for at most `budget`.
+    pub(crate) fn of(fork: &mut Fork, profile: &Profile, budget: Duration) -> Result<Self> {
+        let client = fork.start()?;
+        let (reading, ids) = (Reading::take(&client, profile)?, list(&client, profile)?);
+        let (began, mut fields) = (Instant::now(), Some(0_u64));
+        for id in ids.iter().filter(|_| !profile.spec().api.fetch.path.is_empty()) {
+            if began.elapsed() > budget {
+                fields = None;
+                break;
+            }
+            // An item that cannot be fetched may always have been so.
+            let item = match client.fetch(id) {
+                Err(error) if error.kind() == ErrorKind::NoReply => return Err(error),
+                item => item.ok(),
+            };
+            fields = fields.map(|sum| sum.wrapping_add(hash((id, item))));
         }
-        Ok(Self { reading, ids })
+        Ok(Self { reading, ids: ids.iter().map(hash).fold(0, u64::wrapping_add), fields })
     }
 
+    pub(crate) fn has_all_fields(&self) -> bool {
+        self.fields.is_some()
+    }
+
+    /// Whether no difference shows.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.reading, &other.reading);
-        ours.counts == theirs.counts && ours.keystones == theirs.keystones && self.ids == other.ids
+        self.reading.counts == other.reading.counts
+            && self.reading.keystones == other.reading.keystones
+            && self.require_same_items(other).is_ok()
     }
 
-    /// Fails if anything that `earlier` had is missing. Ids can tell only while the counts agree.
-    pub(crate) fn require_holds(&self, earlier: &Self) -> Result<()> {
-        self.reading.require_holds(&earlier.reading)?;
-        if self.reading.counts == earlier.reading.counts && self.ids != earlier.ids {
-            return Err(Error::new(ErrorKind::Damaged, "its items have other ids"));
-        }
-        Ok(())
+    pub(crate) fn require_same_ids(&self, other: &Self) -> Result<()> {
+        require(self.ids == other.ids, "its items have other ids")
     }
+
+    pub(crate) fn require_same_items(&self, other: &Self) -> Result<()> {
+        self.require_same_ids(other)?;
+        let is_same = self.fields.zip(other.fields).is_none_or(|(ours, theirs)| ours == theirs);
+        require(is_same, "some items have other contents")
+    }
+}
+
+/// Collected first, since a daemon may serve only one request at a time.
+fn list(client: &Client, profile: &Profile) -> Result<Vec<String>> {
+    let mut ids = Vec::new();
+    if profile.spec().api.list.path.is_empty() {
+        return Ok(ids);
+    }
+    let listed = client.each_id(|id| {
+        ids.push(id);
+        ControlFlow::Continue(())
+    });
+    match listed {
+        // Some daemons leave the list out when it is empty, and some have none that works.
+        Err(error) if error.kind() == ErrorKind::NoReply => Err(error),
+        _ => Ok(ids),
+    }
+}
+
+fn hash(value: impl std::hash::Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::new(ErrorKind::Damaged, otherwise)) }
 }

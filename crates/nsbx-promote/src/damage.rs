@@ -3,6 +3,8 @@
 //! Replacing a store takes acknowledged writes out of service. So the evidence comes from copies
 //! that no client can reach, and whatever a client or a slow machine could explain is not proof.
 
+use std::time::Duration;
+
 use camino::Utf8Path;
 use nsbx_core::internal::Launcher;
 use nsbx_core::{Counts, ErrorKind, Fork, Result};
@@ -12,6 +14,9 @@ use crate::contents::Contents;
 use crate::reading::{Reading, is_far_below};
 use crate::session::Session;
 use crate::swap::Swap;
+
+/// How long each binary's items are fetched for. Live is down meanwhile.
+const FETCH_BUDGET: Duration = Duration::from_secs(5);
 
 /// What the old binary makes of the store as the new one left it.
 #[derive(Default)]
@@ -67,12 +72,8 @@ impl<'a> Examiner<'a> {
         let old = found.as_ref().map(|found| &found.reading);
         let at_boot = self.harm_at_boot(old);
 
-        let last_seen =
-            journal.last_answer.as_ref().map(|last| &last.reading).or(journal.expected.as_ref());
-        let seems_whole =
-            old.zip(last_seen).is_some_and(|(old, last)| old.counts.reaches(&last.counts));
-        let new = if seems_whole || at_boot.is_some() { None } else { self.counts_by_new_binary() };
-        let misread = (old.zip(new.as_ref()))
+        let new = if at_boot.is_some() { None } else { self.contents_by_new_binary() };
+        let misread = (old.zip(new.as_ref().map(|new| &new.reading.counts)))
             .filter(|(old, new)| is_far_below(&old.counts, new))
             .map(|(old, new)| format!("the old binary reads only {} of it", old.counts.since(new)));
         let at_end = (old.zip(journal.last_answer.as_ref()))
@@ -85,10 +86,16 @@ impl<'a> Examiner<'a> {
             });
 
         let damage = self.if_backup_is_better(at_boot.or(death).or(misread).or(at_end), old)?;
-        let only_new_reads_all = new.is_some_and(|new| match old {
-            Some(old) => exceeds(&new, &old.counts, &journal.trial_surplus),
-            None => damage.is_some(),
-        });
+        let only_new_reads_all = match (&found, new) {
+            (_, None) => false,
+            (None, Some(_)) => damage.is_some(),
+            // Items may expire between any two boots, so the old binary must agree with itself.
+            (Some(old), Some(new)) => {
+                journal.agreement.require_all_read(old, &new).is_err()
+                    && matches!(on_present()?, Boot::Sound(again) if again.require_same_items(old).is_ok()
+                        || is_far_below(&again.reading.counts, &new.reading.counts))
+            }
+        };
         Ok(Examination { found, damage, only_new_reads_all })
     }
 
@@ -98,7 +105,7 @@ impl<'a> Examiner<'a> {
         let (answer, expected) = journal.first_answer.as_ref().zip(journal.expected.as_ref())?;
         let (first, count) = (&answer.reading, &profile.spec().checks.remerge_count);
         if is_emptied(expected, first, answer.clients_were_paused)
-            && old.is_none_or(|old| is_far_below(&old.counts, &expected.counts))
+            && old.is_none_or(|old| has_lost_a_tenth(&old.counts, &expected.counts))
         {
             return Some(format!(
                 "the new version's boot left only {}",
@@ -110,9 +117,9 @@ impl<'a> Examiner<'a> {
         is_merged.then(|| format!("the new version's boot doubled its {count}"))
     }
 
-    fn counts_by_new_binary(&self) -> Option<Counts> {
+    fn contents_by_new_binary(&self) -> Option<Contents> {
         let mut fork = Fork::of_live(&self.launcher, &self.session.journal.plan.to.path).ok()?;
-        fork.start().and_then(|client| client.counts()).ok()
+        Contents::of(&mut fork, &self.session.profile, FETCH_BUDGET).ok()
     }
 
     /// Clients may have made the same change before the old version had stopped.
@@ -131,7 +138,7 @@ impl<'a> Examiner<'a> {
             journal.before.iter().all(|before| !is_far_below(&backup.counts, &before.counts));
         let is_other_data = journal.replacement.as_ref().is_some_and(Swap::is_in);
         let differs = present.filter(|_| !is_other_data).is_none_or(|present| {
-            is_far_below(&present.counts, &backup.counts)
+            has_lost_a_tenth(&present.counts, &backup.counts)
                 || present.has_doubled(&backup, &profile.spec().checks.remerge_count)
         });
         Ok((is_whole && differs).then_some(damage))
@@ -139,7 +146,7 @@ impl<'a> Examiner<'a> {
 
     fn boot_old(&self, mut fork: Fork) -> Result<Boot> {
         config::apply_to_copy(&self.config, &self.session.live, &fork)?;
-        let error = match Contents::of(&mut fork, &self.session.profile) {
+        let error = match Contents::of(&mut fork, &self.session.profile, FETCH_BUDGET) {
             Ok(found) => return Ok(Boot::Sound(found)),
             Err(error) => error,
         };
@@ -152,17 +159,21 @@ impl<'a> Examiner<'a> {
     }
 }
 
-/// Whether the new binary finds more than the old, beyond what it always counts extra.
-fn exceeds(new: &Counts, old: &Counts, surplus: &Counts) -> bool {
-    let allowed = |name: &str| Some(old.get(name)? + surplus.get(name).unwrap_or(0));
-    new.iter().any(|(name, count)| allowed(name).is_some_and(|allowed| count > allowed))
-}
-
-/// Whether most of a store went between two readings on either side of a boot or a stop.
+/// Whether much of a store went between two readings on either side of a boot or a stop.
 ///
-/// One request can delete that much. So it counts only if clients were paused, or if every keystone
-/// went too, which the profile says that no client brings about.
+/// One request can delete any amount. So a loss counts only if every keystone went too, which the
+/// profile says that no client brings about, or if clients were paused. A small loss does not count
+/// even then, since some client may not go through the pause.
 fn is_emptied(before: &Reading, after: &Reading, clients_were_paused: bool) -> bool {
     let lost_keystones = after.keystones.is_empty() && !before.keystones.is_empty();
-    is_far_below(&after.counts, &before.counts) && (clients_were_paused || lost_keystones)
+    (lost_keystones && is_far_below(&after.counts, &before.counts))
+        || (clients_were_paused
+            && has_lost_a_tenth(&after.counts, &before.counts)
+            && after.require_counts(before).is_err())
+}
+
+fn has_lost_a_tenth(counts: &Counts, earlier: &Counts) -> bool {
+    earlier
+        .iter()
+        .any(|(name, then)| counts.get(name).is_some_and(|now| now + 1 < then - then / 10))
 }

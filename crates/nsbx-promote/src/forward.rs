@@ -23,6 +23,7 @@ use crate::reading::Reading;
 use crate::serving::Serving;
 use crate::session::Session;
 use crate::steps::{Action, Forward};
+use crate::trial::Agreement;
 use crate::watcher::Armed;
 use crate::{Cutover, Outcome, Report, Watcher};
 
@@ -123,7 +124,7 @@ impl Run<'_> {
             Forward::CheckWrites => self.check_writes(),
             Forward::SwapData => self.swap_data(),
             Forward::RestoreConfig => config::apply(&self.config, self.session.journal.folder()),
-            Forward::Start => self.session.start(),
+            Forward::Start => self.session.require_still_down().and_then(|()| self.session.start()),
             Forward::Verify => self.verify().inspect_err(|error| self.note_failure(error)),
             Forward::Resume => {
                 self.session.resume_clients();
@@ -149,11 +150,16 @@ impl Run<'_> {
         self.sandbox().filter(|_| is_guarded)
     }
 
-    fn surplus(&self) -> Counts {
+    /// That of the cutover which a rollback undoes.
+    fn agreement(&self) -> Agreement {
         match &self.source {
-            Source::Sandbox { .. } => Counts::default(),
-            Source::Backup { surplus, .. } => surplus.clone(),
+            Source::Sandbox { .. } => Agreement::default(),
+            Source::Backup { agreement, .. } => agreement.clone(),
         }
+    }
+
+    fn may_lose_writes(&self) -> bool {
+        matches!(self.source, Source::Backup { may_lose_writes: true, .. })
     }
 
     fn store_backup(&self) -> Utf8PathBuf {

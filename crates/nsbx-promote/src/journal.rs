@@ -3,7 +3,7 @@
 use camino::Utf8Path;
 use jiff::Timestamp;
 use nsbx_core::internal::{Group, Live, Process, Record, paths};
-use nsbx_core::{Counts, Digest, Error, ErrorKind, Result, Settings};
+use nsbx_core::{Digest, Error, ErrorKind, Result, Settings};
 use serde::ser::Error as _;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -13,6 +13,7 @@ use crate::contents::Contents;
 use crate::folder::Folder;
 use crate::reading::Reading;
 use crate::swap::Swap;
+use crate::trial::Agreement;
 use crate::{Cutover, Outcome, Report};
 
 /// What may have happened. Each phase is durable before the first thing that it allows.
@@ -59,9 +60,8 @@ pub(crate) struct Journal {
     pub(crate) clients: Clients,
     #[serde(default)]
     pub(crate) config: ConfigHistory,
-    /// How much more than the old binary the new one counted in the same store.
     #[serde(default)]
-    pub(crate) trial_surplus: Counts,
+    pub(crate) agreement: Agreement,
     /// What the new data held before any client had it.
     pub(crate) shipped: Option<Contents>,
     /// A stamp of the store's files from just before the new version started.
@@ -121,7 +121,7 @@ impl Journal {
             report: None,
             clients: Clients::Flowing,
             config: ConfigHistory::default(),
-            trial_surplus: Counts::default(),
+            agreement: Agreement::default(),
             shipped: None,
             files_at_start: None,
             files_unwritten: None,

@@ -4,6 +4,8 @@
 //! with no new write, so across the stop the two stores are compared by what the stock binary finds
 //! in them.
 
+use std::time::Duration;
+
 use camino::Utf8Path;
 use nsbx_core::internal::refusal;
 use nsbx_core::{Counts, Error, Fork, Result, Sandbox};
@@ -38,7 +40,7 @@ pub(crate) fn require_same_files(
 }
 
 pub(crate) fn contents_of_snapshot(sandbox: &Sandbox) -> Result<Contents> {
-    Contents::of(&mut sandbox.fork_origin()?, sandbox.profile())
+    Contents::of(&mut sandbox.fork_origin()?, sandbox.profile(), Duration::MAX)
 }
 
 /// Fails unless the stock binary finds the same in the quiet folder `store` as in the snapshot.
@@ -48,12 +50,12 @@ pub(crate) fn require_same_contents(
     store: &Utf8Path,
 ) -> Result<()> {
     let mut fork = Fork::of_folder(&sandbox.launcher()?, store, &sandbox.layout().stock_binary())?;
-    let now = Contents::of(&mut fork, sandbox.profile())?;
+    let now = Contents::of(&mut fork, sandbox.profile(), Duration::MAX)?;
     if now.is_same_as(snapshot) {
         return Ok(());
     }
     let counts = now.reading.counts.since(&snapshot.reading.counts);
-    Err(changed(format!("as it stopped: it holds {counts}")))
+    Err(changed(format!("as it stopped: its items differ, and it holds {counts}")))
 }
 
 fn changed(how: String) -> Error {

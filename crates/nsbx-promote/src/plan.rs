@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Edits;
 use crate::definition::Edit;
+use crate::trial::Agreement;
 use crate::{Release, Report, Step, Watcher, forward, recovery};
 
 /// A cutover that has passed its gates, and can be executed once.
@@ -38,8 +39,10 @@ pub(crate) enum Source {
     Backup {
         /// What the store that will be served was last known to hold.
         last_known: Option<Counts>,
-        /// How much more the outgoing binary counted in the same store, when it came in.
-        surplus: Counts,
+        /// How alike the two binaries read a store, when the outgoing one came in.
+        agreement: Agreement,
+        /// Whether to go on even if the earlier binary cannot read all of today's store.
+        may_lose_writes: bool,
         /// The backup's copy of the binary, if that is no longer in its place.
         binary: Option<Utf8PathBuf>,
     },

@@ -91,7 +91,10 @@ pub(crate) fn check_processes(
     }
     let Some(serving) = serving else { return Ok(Vec::new()) };
     let mut cautions = Vec::new();
+    config::missing(daemon_args.unwrap_or_default())
+        .map_or(Ok(()), |file| Err(cannot_start(file)))?;
     if serving.server != serving.main {
+        service.require_time_to_save(serving.main)?;
         cautions.push(format!(
             "live's daemon runs as a child of its wrapper; if it outlives the job by {:?}, nsbx ends it",
             live.stop_grace()
@@ -121,11 +124,15 @@ fn require_startable(Live { job, binary, .. }: &Live) -> Result<()> {
     let missing = job.working_dir.iter().find(|dir| !dir.is_dir());
     match missing.or(job.program.iter().find(cannot_run)) {
         None => Ok(()),
-        Some(path) => Err(refusal(
-            format!("the job could not start again: {path} is missing or out of reach"),
-            "put it back, or correct the job and restart live",
-        )),
+        Some(path) => Err(cannot_start(path)),
     }
+}
+
+pub(crate) fn cannot_start(path: &Utf8Path) -> Error {
+    refusal(
+        format!("the job could not start again: {path} is missing or out of reach"),
+        "put it back, or correct the job and restart live",
+    )
 }
 
 fn require_placed_safely(plan: &Cutover, settings: &Settings) -> Result<()> {

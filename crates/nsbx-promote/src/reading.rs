@@ -119,14 +119,6 @@ pub(crate) fn is_far_below(counts: &Counts, earlier: &Counts) -> bool {
     earlier.iter().any(|(name, then)| counts.get(name).is_some_and(|now| now < then / 2))
 }
 
-/// By how much each count of `more` exceeds that of `fewer`.
-pub(crate) fn surplus(more: &Reading, fewer: &Reading) -> Counts {
-    let over = |(name, count): (&str, u64)| {
-        Some((name.into(), count.checked_sub(fewer.counts.get(name)?)?))
-    };
-    more.counts.iter().filter_map(over).collect()
-}
-
 /// For each count that ever fell from one sample to the next, its falls over `span`.
 pub(crate) fn falls_per_sec(samples: &[Counts], span: Duration) -> BTreeMap<String, f64> {
     let mut falls = BTreeMap::new();

@@ -77,7 +77,8 @@ impl Session {
     pub(crate) fn config_to_restore(&self, is_thorough: bool) -> Result<Restoration> {
         let Self { journal, live, profile, .. } = self;
         let scope = match (journal.was_unattended, is_thorough) {
-            (false, _) => Scope::AllChanges,
+            (false, false) => Scope::AllInStore,
+            (false, true) => Scope::AllChanges,
             (true, false) => Scope::ProvenChanges,
             (true, true) => Scope::UnlessEdited,
         };
@@ -153,6 +154,7 @@ impl Session {
         self.journal.repair = Some(swap.clone());
         self.journal.save()?;
         reporter.step("undo: swapping the backup in")?;
+        self.require_still_down()?;
         swap.put_in(&self.profile)
     }
 

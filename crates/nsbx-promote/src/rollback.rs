@@ -25,6 +25,8 @@ pub struct RollbackOptions {
     pub backup: Option<Utf8PathBuf>,
     /// Replace today's store with the backup's. Today's is kept aside.
     pub data: bool,
+    /// Go on even if the earlier binary cannot read all that today's store holds.
+    pub discard_live_writes: bool,
 }
 
 /// Plans undoing a promote, and changes nothing. Live need not be running.
@@ -50,7 +52,7 @@ pub fn plan_rollback(nsbx: &Nsbx, options: &RollbackOptions) -> Result<Plan> {
         (None, Some(name)) => named(&live, name)?,
         (None, None) => last_promote(&live)?,
     };
-    plan_undoing(nsbx, profile, live, &past, options.data)
+    plan_undoing(nsbx, profile, live, &past, options)
 }
 
 /// The cutover's own profile, unless another was named, or the state root has one for its daemon.
@@ -68,9 +70,9 @@ fn plan_undoing(
     profile: Profile,
     live: Live,
     past: &Journal,
-    data: bool,
+    options: &RollbackOptions,
 ) -> Result<Plan> {
-    let settings = nsbx.settings();
+    let (settings, data) = (nsbx.settings(), options.data);
     let service = service::of(&live, &profile, settings, None)?;
     let (to, binary) = old_binary(past, &profile, settings)?;
     require_undoable(past, &live, &to, data)?;
@@ -117,7 +119,8 @@ fn plan_undoing(
     let last_known = if data { &past.before } else { &past.expected };
     let source = Source::Backup {
         last_known: last_known.clone().map(|then| then.counts),
-        surplus: past.trial_surplus.clone(),
+        agreement: past.agreement.clone(),
+        may_lose_writes: options.discard_live_writes,
         binary,
     };
     let work = Work { profile, live, edit, config: config.edits, source };

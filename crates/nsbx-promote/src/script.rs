@@ -15,12 +15,12 @@ use crate::service::Commands;
 
 const MODE_BITS: u32 = 0o7777;
 
-/// Reads `ps`, and prints the process `main`, those of `known` that still run a binary of the
-/// cutover, and all of their children and groups.
+/// Reads `ps`, and prints the process `main`, those of `known` that are older than the record which
+/// names them, and all of their children and groups.
 const FAMILY: &str = r#"
   BEGIN { split(ENVIRON["known"], ids); for (n in ids) known[ids[n]] = 1; main = ENVIRON["main"] + 0 }
-  { parent[$1] = $2; group[$1] = $3 }
-  (main && $1 == main) || ($1 in known && (index($0, ENVIRON["old"]) || index($0, ENVIRON["new"]))) { job[$1] = 1 }
+  { parent[$1] = $2; group[$1] = $3; n = split("0:0:" $4, t, /[-:]/); age = t[n] + 60 * t[n-1] + 3600 * t[n-2] + 86400 * t[n-3] }
+  (main && $1 == main) || ($1 in known && age + 2 >= ENVIRON["record_age"] + 0) { job[$1] = 1 }
   END {
     do { more = 0; for (id in parent) if (!(id in job) && (parent[id] in job || group[id] in job)) more = job[id] = 1 } while (more)
     for (id in job) print id
@@ -63,12 +63,12 @@ pub(crate) fn write(
 /// The manager lets go when a wrapper ends, so the job's processes are listed first.
 fn stop(plan: &Cutover, commands: &Commands) -> Vec<String> {
     let record = quoted(Folder(&plan.backup).processes());
-    let (old, new) = (quoted(&plan.from.path), quoted(&plan.to.path));
     let mut lines = vec![
         format!("main=$({})", commands.main_pid),
         format!(r#"known=$(sed -n 's/.*"pid": \([0-9]*\).*/\1/p' {record} 2>/dev/null || true)"#),
-        "job=$(ps -A -ww -o pid= -o ppid= -o pgid= -o args= |".into(),
-        format!(r#"  main="$main" known="$known" old={old} new={new} awk '{FAMILY}')"#),
+        format!("record_age=$(($(date +%s) - $(date -r {record} +%s 2>/dev/null || echo 0)))"),
+        "job=$(ps -A -o pid= -o ppid= -o pgid= -o etime= |".into(),
+        format!(r#"  main="$main" known="$known" record_age="$record_age" awk '{FAMILY}')"#),
     ];
     lines.extend(commands.stop.iter().cloned());
     lines.extend([
@@ -135,6 +135,7 @@ fn restore_store(plan: &Cutover) -> Result<Vec<String>> {
         format!(
             r#"  find {live} -mindepth 1 -maxdepth 1 -exec sh -c 'mv "$@" "$0"' "$kept" {{}} +"#
         ),
+        r#"  echo "the backup replaces the store, which is kept in $kept""#.into(),
         format!("  cp -Rp {}/. {live}", quoted(folder.store())),
         format!("  chmod {:o} {live}", present.mode() & MODE_BITS),
         "fi".into(),

@@ -1,7 +1,8 @@
 //! Live as it runs, and whether the files on disk would start the same again.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, UNIX_EPOCH};
 
 use camino::Utf8Path;
 use nsbx_core::internal::{Invocation, Job, Live, Process, files, paths, refusal};
@@ -12,7 +13,8 @@ use crate::service::Service;
 
 /// A process's start is known less precisely than a file's change.
 const START_PRECISION: Duration = Duration::from_millis(25);
-const RESTART: &str = "undo that change, or restart live on it and make a new sandbox";
+const RESTART: &str =
+    "undo that change, or restart live on it; a promote may then need a new sandbox";
 
 /// A job whose own process holds live's port. Anything else could answer there.
 pub(crate) struct Serving {
@@ -62,10 +64,14 @@ impl Serving {
         service: &dyn Service,
     ) -> Result<()> {
         let job = &live.job;
-        let programs = job.program.iter().chain([&live.binary]).map(AsRef::as_ref);
-        let mut scripts = programs.chain(job.args.first().map(Utf8Path::new));
-        let is_script = |path| files::is_script(path).unwrap_or(false);
-        if let Some(script) = scripts.find(|path| is_script(path) && is_newer(path, self.main)) {
+        let is_script = |path: &&Utf8Path| files::is_script(path).unwrap_or(false);
+        let wrappers =
+            job.program.as_deref().into_iter().chain(job.args.first().map(Utf8Path::new));
+        let mut wrappers = wrappers.filter(|path| *path != live.binary).filter(is_script);
+        // nsbx clones the binary, which may change its ctime on macOS.
+        let binary =
+            Some(&*live.binary).filter(|path| is_script(path) && is_newer(path, self.main));
+        if let Some(script) = wrappers.find(|path| is_touched_since(path, self.main)).or(binary) {
             return Err(refusal(format!("{script} has changed since live started"), RESTART));
         }
         match self.unloaded_edit(job, earlier, profile, service.loaded()) {
@@ -87,8 +93,11 @@ impl Serving {
         loaded: Option<Invocation>,
     ) -> Option<String> {
         let invocations: Vec<_> = self.all.iter().map(|process| process.invocation()).collect();
-        // Every manager sets a PATH. A process that shows none has overwritten it, or is closed to us.
-        let is_legible = invocations.iter().any(|seen| seen.env.contains_key("PATH"));
+        // Every manager sets a PATH, and a title in place of the arguments names no file.
+        let is_legible = invocations.iter().any(|Invocation { words, env }| {
+            let is_title = |name: &String| name.contains(' ') && !Utf8Path::new(name).exists();
+            env.contains_key("PATH") && !words.first().is_none_or(is_title)
+        });
         let may_be_edited = loaded.is_some() || (is_legible && has_edits_since(job, self.main));
         let observed: BTreeSet<_> =
             invocations.iter().flat_map(|seen| settings(&seen.words, &seen.env)).collect();
@@ -158,6 +167,17 @@ pub(crate) fn has_edits_since(job: &Job, main: Process) -> bool {
 pub(crate) fn is_newer(file: &Utf8Path, process: Process) -> bool {
     let modified = file.metadata().and_then(|file| file.modified());
     modified.is_ok_and(|modified| modified > process.started_at() + START_PRECISION)
+}
+
+/// A package or `rsync -t` gives a new file an old modification time, but cannot set this one.
+fn is_touched_since(file: &Utf8Path, process: Process) -> bool {
+    let changed = file.metadata().ok().and_then(|file| {
+        Some(
+            UNIX_EPOCH
+                + Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?),
+        )
+    });
+    changed.is_some_and(|changed| changed > process.started_at() + START_PRECISION)
 }
 
 /// The digest of the very file that a process runs, if it can be read.

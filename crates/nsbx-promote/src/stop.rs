@@ -65,6 +65,16 @@ impl Session {
         gone.map(drop)
     }
 
+    /// Another unit, or a person, may start the job while nsbx is at work on its store.
+    pub(crate) fn require_still_down(&self) -> Result<()> {
+        if self.service.state()? == JobState::Gone {
+            return Ok(());
+        }
+        let message =
+            format!("something else started {} while it had to be down", self.journal.plan.job);
+        Err(Error::new(ErrorKind::Stop, message))
+    }
+
     /// A stranger gets the time that live would, in case it too is on its way out.
     fn is_store_free(&mut self, waited: Duration) -> Result<Option<()>> {
         let Self { journal, live, profile, processes, .. } = &*self;

@@ -98,6 +98,7 @@ impl Session {
                 None => {}
             }
         }
+        self.require_still_down()?;
         swap.take_out()?;
         (self.journal.first_answer, self.journal.last_answer) = (None, None);
         Ok(Keep::OldVersion)
@@ -107,8 +108,10 @@ impl Session {
     fn is_new_data_written(&self, examined: &Examination) -> bool {
         let both = examined.found.as_ref().zip(self.journal.shipped.as_ref());
         let is_same = both.map(|(now, then)| now.is_same_as(then));
+        let is_compared =
+            both.is_some_and(|(now, then)| now.has_all_fields() && then.has_all_fields());
         match self.journal.may_have_taken_writes {
-            true => is_same != Some(true) || !self.is_new_data_unwritten(),
+            true => !is_compared || is_same == Some(false) || !self.is_new_data_unwritten(),
             false => is_same == Some(false),
         }
     }

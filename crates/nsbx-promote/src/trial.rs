@@ -1,7 +1,10 @@
 //! The cutover tried on a copy of today's store, while live still serves.
 
+use std::time::Duration;
+
 use nsbx_core::internal::{Launcher, refusal};
 use nsbx_core::{Counts, Error, ErrorKind, Fork, Result};
+use serde::{Deserialize, Serialize};
 
 use crate::Kind;
 use crate::config::{self, Edits};
@@ -10,6 +13,37 @@ use crate::processes::server_among;
 use crate::reading::{Reading, is_far_below};
 use crate::serving::{self, Serving};
 use crate::session::Session;
+
+/// How long each binary's items are fetched for. Live serves meanwhile.
+const FETCH_BUDGET: Duration = Duration::from_secs(60);
+
+/// How alike a cutover's two binaries read one store in its trial. Only a later difference beyond
+/// this can be put down to what the new one has written.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Agreement {
+    /// How much more the new one counted.
+    pub(crate) surplus: Counts,
+    /// Whether they found the very same items.
+    pub(crate) is_exact: bool,
+}
+
+impl Agreement {
+    pub(crate) fn of(old: &Contents, new: &Contents) -> Self {
+        let over = |(name, count): (&str, u64)| {
+            Some((name.into(), count.checked_sub(old.reading.counts.get(name)?)?))
+        };
+        Self {
+            surplus: new.reading.counts.iter().filter_map(over).collect(),
+            is_exact: new.is_same_as(old),
+        }
+    }
+
+    /// Fails if the earlier binary misses something that the later one finds in the same store.
+    pub(crate) fn require_all_read(&self, earlier: &Contents, later: &Contents) -> Result<()> {
+        earlier.reading.require_counts(&later.reading.less(&self.surplus))?;
+        if self.is_exact { earlier.require_same_items(later) } else { Ok(()) }
+    }
+}
 
 pub(crate) struct Trial<'a> {
     pub(crate) session: &'a Session,
@@ -20,8 +54,8 @@ pub(crate) struct Trial<'a> {
     pub(crate) config: &'a Edits,
     /// What the store that the new binary will serve was last known to hold.
     pub(crate) last_known: Option<&'a Counts>,
-    /// How much more than the new binary the old one is known to count in the same store.
-    pub(crate) surplus: &'a Counts,
+    /// For a rollback, that of the cutover which it undoes.
+    pub(crate) agreement: &'a Agreement,
 }
 
 impl Trial<'_> {
@@ -41,7 +75,7 @@ impl Trial<'_> {
     }
 
     /// Boots the incoming binary on what the old one left, or on the data that comes with it.
-    pub(crate) fn of_new_binary(&self, left: Fork, old: Option<&Contents>) -> Result<Contents> {
+    pub(crate) fn of_new_binary(&self, left: Fork) -> Result<Contents> {
         let Session { journal, profile, live, .. } = self.session;
         let mut fork = match &journal.replacement {
             None => left,
@@ -54,13 +88,20 @@ impl Trial<'_> {
         };
         config::apply_to_copy(self.config, live, &fork)?;
         fork.set_binary(&journal.plan.to.path);
-        let found = Contents::of(&mut fork, profile).map_err(|e| no_boot("the new binary", e))?;
-        drop(fork);
-        match old.filter(|_| journal.replacement.is_none()) {
-            Some(old) => self.require_as_good(&found, old)?,
-            None => self.require_near(&found.reading)?,
+        let found = Contents::of(&mut fork, profile, FETCH_BUDGET);
+        found.map_err(|error| no_boot(self.incoming(), error))
+    }
+
+    /// Refuses unless the incoming binary has found all that it should.
+    pub(crate) fn judge(&self, new: &Contents, old: Option<&Contents>) -> Result<()> {
+        match old.filter(|_| self.session.journal.replacement.is_none()) {
+            Some(old) => self.require_as_good(new, old),
+            None => self.require_near(&new.reading),
         }
-        Ok(found)
+    }
+
+    fn incoming(&self) -> &'static str {
+        if self.is_rollback() { "the earlier binary" } else { "the new binary" }
     }
 
     fn is_rollback(&self) -> bool {
@@ -79,7 +120,8 @@ impl Trial<'_> {
 
     fn boot_old(&self, fork: &mut Fork) -> Result<Contents> {
         let Session { journal, profile, .. } = self.session;
-        let found = Contents::of(fork, profile).map_err(|e| no_boot("live's own binary", e))?;
+        let found = Contents::of(fork, profile, FETCH_BUDGET)
+            .map_err(|e| no_boot("live's own binary", e))?;
         // This sees through a link, script or launcher that now leads to another version.
         let on_disk = server_among(&fork.processes(), fork.port()).and_then(serving::image_digest);
         let running = self.serving.and_then(|serving| serving::image_digest(serving.server));
@@ -108,22 +150,29 @@ impl Trial<'_> {
         // Items may expire, or change at each boot. Then only a gross loss can be put down to it.
         let mut control = self.copy_of_live()?;
         let first = self.boot_old(&mut control);
-        let again = Contents::of(&mut control, &self.session.profile);
+        let again = Contents::of(&mut control, &self.session.profile, FETCH_BUDGET);
         let is_steady = first.and_then(|first| Ok(self.compare(&again?, &first).is_ok()))?;
         if !is_steady && !is_far_below(&new.reading.counts, &old.reading.counts) {
             return Ok(());
         }
-        let message = format!("on a copy of today's store, the new binary falls short: {fault}");
+        let message =
+            format!("on a copy of today's store, {} falls short: {fault}", self.incoming());
         Err(refusal(message, self.hint()))
     }
 
     fn compare(&self, new: &Contents, old: &Contents) -> Result<()> {
-        if self.is_rollback() {
-            // What the outgoing version serves wrongly is a reason to roll back.
-            return new.reading.require_counts(&old.reading.less(self.surplus));
+        let Some(pass) = &self.session.journal.plan.evidence else {
+            return self.agreement.require_all_read(new, old);
+        };
+        new.reading.require_holds(&old.reading)?;
+        self.session.require_unmerged(&new.reading, &old.reading)?;
+        let is_excused = |entry: &String| entry.starts_with("content-parity");
+        match pass.accepted.iter().chain(&pass.skipped).any(is_excused) {
+            // A hash cannot tell which items were there before.
+            _ if new.reading.counts != old.reading.counts => Ok(()),
+            true => new.require_same_ids(old),
+            false => new.require_same_items(old),
         }
-        new.require_holds(old)?;
-        self.session.require_unmerged(&new.reading, &old.reading)
     }
 
     fn require_near(&self, found: &Reading) -> Result<()> {
@@ -140,7 +189,8 @@ impl Trial<'_> {
             None => Ok(()),
             Some(known) => Err(refusal(
                 format!(
-                    "the new binary finds only {} in a copy of its store",
+                    "{} finds only {} in a copy of its store",
+                    self.incoming(),
                     found.counts.since(known)
                 ),
                 self.hint(),
@@ -150,7 +200,9 @@ impl Trial<'_> {
 
     fn hint(&self) -> &'static str {
         match self.is_rollback() {
-            true => "--data goes back to the store of that time, and rollback.txt checks nothing",
+            true => {
+                "--discard-live-writes goes back regardless, and --data to the store of that time"
+            }
             false => "make a new sandbox from live, and validate that to see why",
         }
     }

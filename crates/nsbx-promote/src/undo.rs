@@ -29,8 +29,8 @@ const LONGEST_REFUSED_STOP: Duration = Duration::from_secs(600);
 struct Attempt {
     /// Whether to examine even a store whose files look untouched.
     is_thorough: bool,
-    /// Whether a version was started, and ended again.
-    has_died: bool,
+    /// Whether it failed in a way that a second look at the store and the job might cure.
+    is_worth_repeating: bool,
 }
 
 impl Session {
@@ -44,10 +44,10 @@ impl Session {
         // The journal on disk already leads to an undo.
         let _ = self.journal.save();
 
-        let mut attempt = Attempt { is_thorough: false, has_died: false };
+        let mut attempt = Attempt { is_thorough: false, is_worth_repeating: false };
         let mut ended = self.go_back(&mut attempt);
-        if attempt.has_died && self.journal.may_have_run_new_version() {
-            ended = self.go_back(&mut Attempt { is_thorough: true, has_died: false });
+        if attempt.is_worth_repeating && self.journal.may_have_run_new_version() {
+            ended = self.go_back(&mut Attempt { is_thorough: true, is_worth_repeating: false });
         }
         if ended.is_err() && !self.journal.was_unattended {
             // Whatever changes in them from now on is a person's mending.
@@ -92,9 +92,13 @@ impl Session {
                 Back::Stop => {}
                 Back::SetDataAside => self.set_data_aside(),
                 Back::ChooseStore => {
-                    if self.choose_store_and_config(&old, attempt.is_thorough)? == Keep::NewVersion
-                    {
-                        return self.stay_on_new_version().inspect_err(|_| attempt.has_died = true);
+                    let chosen = self.choose_store_and_config(&old, attempt.is_thorough);
+                    attempt.is_worth_repeating =
+                        chosen.as_ref().is_err_and(|e| e.kind() == ErrorKind::Stop);
+                    if chosen? == Keep::NewVersion {
+                        return self
+                            .stay_on_new_version()
+                            .inspect_err(|_| attempt.is_worth_repeating = true);
                     }
                 }
                 Back::RestoreDefinition => self.restore_definition(&old)?,
@@ -106,8 +110,10 @@ impl Session {
                 }
                 Back::Verify => {
                     let verified = self.verify_old(&old);
-                    attempt.has_died = verified.is_err() && !self.is_booting();
-                    if attempt.has_died && !self.startup.has_listened {
+                    attempt.is_worth_repeating = verified
+                        .as_ref()
+                        .is_err_and(|e| e.kind() == ErrorKind::Live || !self.is_booting());
+                    if attempt.is_worth_repeating && !self.startup.has_listened {
                         (self.journal.first_answer, self.journal.last_answer) = answers.clone();
                     }
                     serving = Some(verified?);
@@ -240,7 +246,7 @@ impl Session {
         if let Some(doubt) = doubt {
             let compare = self.how_to_compare();
             self.caution(format!(
-                "{doubt}. Clients may have done that, so it is no proof of damage. To compare with the backup: `{compare}`"
+                "{doubt}. That is no proof of damage, so the store stays. To compare with the backup: `{compare}`"
             ));
         }
         Ok(serving)

@@ -3,6 +3,7 @@
 use std::fs::{self};
 use std::os::unix::fs::symlink;
 
+use nsbx_tests::workload::{Change, Ledger};
 use nsbx_tests::{Production, mode, set_mode, standin};
 
 #[test]
@@ -93,6 +94,16 @@ fn a_write_that_comes_during_the_stop_is_noticed() {
     paused.resume().exits(5).says("as it stopped");
     prod.assert_old_version();
     assert!(prod.has(&late));
+}
+
+#[test]
+fn so_is_an_edit_that_reaches_the_files_only_at_the_stop() {
+    let prod = Production::bare(|live| live.faults(&["acks-without-logging"]), |_| ());
+    let prod = prod.with(&standin().binary_of_edition("next"));
+    let mut ledger = Ledger::of(&prod.nodes());
+    ledger.change(&prod.nodes(), Change::Edit, &mut fastrand::Rng::with_seed(1));
+    prod.promote(&["--data"]).exits(5).says("as it stopped");
+    ledger.assert_served_by(&prod.nodes());
 }
 
 #[test]

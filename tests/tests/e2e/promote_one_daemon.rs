@@ -88,6 +88,29 @@ fn rollback_txt_waits_for_a_daemon_whose_wrapper_has_gone() {
 }
 
 #[test]
+fn so_it_does_if_the_wrapper_went_before_the_script_began() {
+    let prod = Production::wrapped(Wrapper::Loose, "save_ms=4000", |live| live);
+    let paused = prod.promote_paused_at("stopping live", &[]);
+    processes::signal(paused.pid(), Signal::CONT);
+    processes::wait_until("the wrapper to end", || !prod.launchd.is_loaded());
+    prod.kill_with_watcher(paused);
+    prod.quirks().set("stock", "");
+    prod.world.program("sh").arg(prod.last_record().0.join("rollback.txt")).run().ok();
+    processes::wait_until("the old version", || prod.live.is_serving());
+    assert_eq!(prod.quirks().overlaps(), "");
+}
+
+#[test]
+fn data_is_never_swapped_under_a_job_that_something_else_has_started() {
+    let prod = Production::sound();
+    let (taught, paused) = (prod.teach(), prod.promote_paused_at("swapping the data", &["--data"]));
+    prod.launchd.bootstrap(&prod.live);
+    let written = prod.live.write("to the store that was to go");
+    paused.resume().exits(5).says("something else started");
+    assert!(prod.has(&written) && !prod.has(&taught));
+}
+
+#[test]
 fn a_job_that_launchd_only_loads_is_started() {
     let prod = Production::sound();
     prod.launchd.leave_spawns_pending();

@@ -45,6 +45,17 @@ fn they_stay_paused_through_an_undo_and_are_resumed_even_if_it_fails() {
 }
 
 #[test]
+fn with_clients_paused_a_partial_loss_at_boot_is_proof_of_damage() {
+    let prod = with_hooks("");
+    let (counts, paused) = (prod.live.counts(), prod.promote_paused_at("starting live", &[]));
+    let store =
+        fs::File::options().write(true).open(prod.live.data_dir().join("engram.egm")).unwrap();
+    store.set_len(store.metadata().unwrap().len() / 4 * 3).unwrap();
+    paused.resume().exits(5).says("the store is damaged");
+    assert_eq!(prod.live.counts(), counts);
+}
+
+#[test]
 fn a_pause_that_fails_or_hangs_leaves_live_running() {
     for (extra, reason) in [("exit 7", "exited with 7"), ("sleep 600", "did not end within")] {
         let prod = with_hooks(&format!("[ $1 = resume ] || {extra}"));

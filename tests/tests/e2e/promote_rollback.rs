@@ -59,6 +59,8 @@ fn or_is_refused_if_that_shows_on_a_copy() {
     let (pid, today) = (prod.launchd.pid(), prod.live.write("in the new format"));
     prod.rollback(&[]).exits(3).says("has only").says("--data");
     assert!(prod.launchd.pid() == pid && prod.has(&today));
+    prod.rollback(&["--discard-live-writes"]).ok().says("falls short");
+    prod.assert_old_version();
 }
 
 #[test]

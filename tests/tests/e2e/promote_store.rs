@@ -103,6 +103,17 @@ fn a_sound_new_version_stays_if_the_old_one_cannot_read_what_it_wrote() {
 }
 
 #[test]
+fn so_it_does_for_a_single_edit_and_a_rollback_is_then_refused() {
+    let prod = Production::with_quirky_copies("misreads_edits=1");
+    let paused = prod.promote_paused_at("watching live", &[]);
+    let nodes = prod.nodes();
+    Ledger::of(&nodes).change(&nodes, Change::Edit, &mut fastrand::Rng::with_seed(5));
+    paused.end_with(&[Signal::INT]).ok().says("the new version stays");
+    prod.rollback(&[]).exits(3).says("other contents");
+    assert_eq!(prod.edition(), "next");
+}
+
+#[test]
 fn a_store_that_the_candidates_stop_leaves_unreadable_to_both_is_replaced() {
     let prod = Production::faulty("new-store-format");
     let paused = prod.promote_paused_at("watching live", &[]);

@@ -48,9 +48,24 @@ fn a_wrapper_that_was_edited_or_removed_is_refused() {
     let prod = Production::sound();
     let wrapper = prod.live.binary().with_file_name("engram-wrapper");
     fs::write(&wrapper, "#!/bin/sh\nexit 1\n").unwrap();
+    fs::File::open(&wrapper).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     refuses(&prod, "has changed since live started");
     fs::remove_file(&wrapper).unwrap();
     refuses(&prod, "could not start");
+}
+
+#[test]
+fn so_is_a_config_file_that_the_wrapper_names_and_that_has_gone() {
+    let prod = Production::bare(
+        |live| live,
+        |live| {
+            fs::write(live.home().join("app.conf"), "").unwrap();
+            let script = "#!/bin/sh\nexec \"$ENGRAM_REAL_BIN\" --config \"$HOME/app.conf\"\n";
+            fs::write(live.binary().with_file_name("engram-wrapper"), script).unwrap();
+        },
+    );
+    fs::remove_file(prod.live.home().join("app.conf")).unwrap();
+    refuses(&prod.with(&standin().binary_of_edition("next")), "app.conf is missing");
 }
 
 #[test]
@@ -97,6 +112,7 @@ fn a_candidate_that_fails_on_todays_store_never_meets_live() {
         ("crashes-at-once", "the new binary does not boot"),
         ("boots-empty", "0 nodes"),
         ("alters-keystone", "has changed"),
+        ("corrupts-content", "other contents"),
         ("remerges-at-boot", "merged into itself"),
     ] {
         let prod = Production::bare(|live| live, |_| ());
@@ -128,11 +144,7 @@ fn live_is_not_stopped_if_its_own_binary_would_not_come_back() {
 
 #[test]
 fn a_way_back_that_would_not_boot_in_time_is_refused() {
-    let mut prod = Production::bare(|live| live, |_| ());
-    let own = prod.world.write("copies/stock", "");
-    prod.world.extend_profile(&format!("launch.env.STANDIN_QUIRKS = {:?}", own.parent().unwrap()));
-    let mut prod = prod.with(&standin().binary_of_edition("next"));
-    fs::write(own, "boot_ms=600000").unwrap();
+    let mut prod = Production::with_quirky_copies("boot_ms=600000");
     prod.world.set("NSBX_BOOT_TIMEOUT_SECS", 1);
     refuses(&prod, "raise NSBX_BOOT_TIMEOUT_SECS");
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use camino::Utf8PathBuf;
 use nsbx_tests::processes::{self, Signal};
 use nsbx_tests::{
-    APPROVE, Outcome, Paused, Run, Systemd, World, etcd, on_path, repository, standin,
+    APPROVE, Outcome, Paused, Run, Systemd, World, Wrapper, etcd, on_path, repository, standin,
 };
 
 const PROMOTE: [&str; 3] = ["promote", "next", APPROVE];
@@ -175,6 +175,39 @@ fn a_unit_with_a_wrapper_is_discovered_switched_and_recovered() {
     world.program("sh").arg(script).run().ok();
     processes::wait_until("live", || live.is_serving());
     assert_eq!(systemd.running("engram"), live.binary());
+}
+
+#[test]
+#[ignore = "needs root and systemd"]
+fn a_unit_that_would_not_stop_cleanly_stay_down_or_start_again_is_refused() {
+    let mut world = World::new();
+    let (systemd, live) = (Systemd::start(&mut world), world.live().lay_out());
+    let unit = format!(
+        "[Service]\nExecStart={}\nStandardOutput=null\nEnvironment=ENGRAM_REAL_BIN={} ENGRAM_DATA_DIR={} \
+         ENGRAM_PORT={} ENGRAM_API_KEY={}\n",
+        world.script("wrapper", Wrapper::Loose.script()),
+        live.binary(),
+        live.data_dir(),
+        live.port(),
+        live.key()
+    );
+    systemd.write("engram.service", &unit);
+    systemd.systemctl(&["start", "engram"]).ok();
+    processes::wait_until("live", || live.is_serving());
+    world.extend_profile("live = { manager = 'systemd', unit = 'engram' }");
+    world.nsbx(&["create", "next"]).ok();
+    world.record_pass("next");
+    for (line, reason) in
+        [("KillMode=mixed", "kills its daemon unsaved"), ("ExecStartPre=/gone", "/gone is missing")]
+    {
+        systemd.write("engram.service.d/a.conf", &format!("[Service]\n{line}\n"));
+        world.nsbx(&PROMOTE).exits(3).says(reason);
+    }
+    systemd.write("engram.service.d/a.conf", "[Service]\nExecStartPre=-/gone\n");
+    world.nsbx(&["promote", "next"]).ok();
+    systemd.write("keeper.target", "[Unit]\nUpholds=engram.service\n");
+    systemd.systemctl(&["start", "keeper.target"]).ok();
+    world.nsbx(&PROMOTE).exits(3).says("keeper.target");
 }
 
 #[test]

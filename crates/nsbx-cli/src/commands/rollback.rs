@@ -22,6 +22,9 @@ pub(crate) struct Rollback {
     /// Replace today's store with the backup's; today's is kept aside
     #[arg(long)]
     data: bool,
+    /// Go on even if the earlier binary cannot read all that today's store holds
+    #[arg(long, conflicts_with = "data")]
+    discard_live_writes: bool,
     #[command(flatten)]
     consent: Consent,
 }
@@ -31,6 +34,7 @@ impl Rollback {
         let mut options = RollbackOptions::default();
         options.backup = self.backup;
         options.data = self.data;
+        options.discard_live_writes = self.discard_live_writes;
         self.consent.carry_out(plan_rollback(&context.nsbx, &options)?, context)
     }
 }

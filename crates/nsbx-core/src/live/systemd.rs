@@ -36,7 +36,8 @@ impl Properties {
         self.all(key).next().unwrap_or_default()
     }
 
-    fn all<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a str> {
+    /// Each value of `key`.
+    pub fn all<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a str> {
         self.0.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix('='))
     }
 

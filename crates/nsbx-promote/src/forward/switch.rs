@@ -80,9 +80,13 @@ impl Run<'_> {
         let (before, tried) = (self.session.journal.before.as_ref(), self.tried.as_ref());
         let has_new_data = self.session.journal.replacement.is_some();
         let before = before.filter(|_| tried.is_some() || !has_new_data);
-        let mut expected = before.map(|before| before.less(&self.surplus())).or(tried.cloned())?;
+        let mut expected =
+            before.map(|before| before.less(&self.agreement().surplus)).or(tried.cloned())?;
         if let Some(tried) = tried.filter(|_| has_new_data) {
             expected.counts = self.incoming_counts.as_ref().unwrap_or(&tried.counts).clone();
+        }
+        if let Some(tried) = tried.filter(|_| self.may_lose_writes()) {
+            expected.counts = expected.counts.lowest(&tried.counts);
         }
         if self.sandbox().is_none() {
             // A keystone that the outgoing version serves wrongly is a reason to roll back.
@@ -120,6 +124,7 @@ impl Run<'_> {
         let stamp = Some(nsbx_snapshot::stamp(swap.aside())?);
         (journal.files_at_start, journal.files_unwritten) = (stamp, stamp);
         journal.save()?;
+        self.session.require_still_down()?;
         swap.exchange()
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use nsbx_core::internal::wait;
-use nsbx_core::{Error, ErrorKind, Result};
+use nsbx_core::{Client, Counts, Error, ErrorKind, Result};
 
 use super::Run;
 use crate::contents::Contents;
@@ -11,9 +11,13 @@ use crate::plan::Source;
 use crate::preflight::as_refusal;
 use crate::reading;
 use crate::session::Session;
-use crate::trial::Trial;
+use crate::trial::{Agreement, Trial};
 
-const SAMPLE_EVERY: Duration = Duration::from_millis(100);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(15);
+/// Counts that move at all are watched for at least this long.
+const SHORTEST_SAMPLING: Duration = Duration::from_secs(1);
+/// The pause after a sample is this many times as long as that took, to spare a slow daemon.
+const REST: u32 = 4;
 
 impl Run<'_> {
     /// Meanwhile live's counts are sampled, to learn how fast its clients delete.
@@ -26,12 +30,7 @@ impl Run<'_> {
         })?;
         let (client, began) = (self.serving.as_ref().map(|_| live.client(profile)), Instant::now());
         let sample = |is_needed: &dyn Fn() -> bool| {
-            let mut samples = Vec::new();
-            while let Some(client) = client.as_ref().filter(|_| is_needed()) {
-                samples.extend(client.counts());
-                std::thread::sleep(SAMPLE_EVERY);
-            }
-            samples
+            client.map(|client| sample_counts(&client, is_needed)).unwrap_or_default()
         };
         let (samples, tried) = wait::assisted(sample, || self.try_both());
         self.falls_per_sec = reading::falls_per_sec(&samples, began.elapsed());
@@ -47,9 +46,7 @@ impl Run<'_> {
         let journal = &mut self.session.journal;
         match (&journal.replacement, old) {
             (Some(_), _) => journal.shipped = Some(new.clone()),
-            (None, Some(old)) => {
-                journal.trial_surplus = reading::surplus(&new.reading, &old.reading)
-            }
+            (None, Some(old)) => journal.agreement = Agreement::of(&old, &new),
             (None, None) => {}
         }
         self.tried = Some(new.reading);
@@ -68,10 +65,14 @@ impl Run<'_> {
             serving: self.serving.as_ref(),
             config: &self.config,
             last_known,
-            surplus: &self.surplus(),
+            agreement: &self.agreement(),
         };
         let (left, old) = trial.of_old_binary()?;
-        let new = trial.of_new_binary(left, old.as_ref())?;
+        let new = trial.of_new_binary(left)?;
+        match trial.judge(&new, old.as_ref()) {
+            Err(loss) if self.may_lose_writes() => session.nsbx.reporter().warn(&loss.describe()),
+            judged => judged?,
+        }
         Ok((old, new))
     }
 
@@ -89,4 +90,14 @@ impl Run<'_> {
                 _ => true,
             }
     }
+}
+
+fn sample_counts(client: &Client, is_needed: &dyn Fn() -> bool) -> Vec<Counts> {
+    let (began, mut samples) = (Instant::now(), Vec::new());
+    while is_needed() || (samples.len() > 1 && began.elapsed() < SHORTEST_SAMPLING) {
+        let asked = Instant::now();
+        samples.extend(client.counts().ok().filter(|counts| samples.last() != Some(counts)));
+        std::thread::sleep((asked.elapsed() * REST).clamp(SHORTEST_PAUSE, SHORTEST_SAMPLING));
+    }
+    samples
 }

@@ -67,6 +67,11 @@ pub(crate) trait Service {
     /// Refuses a job that could not be switched, stopped and started again. Returns cautions.
     fn preflight(&self, pointer: Pointer<'_>, binary: &Utf8Path) -> Result<Vec<String>>;
 
+    /// Refuses if a daemon behind the wrapper `main` would be killed before it could save.
+    fn require_time_to_save(&self, _main: Process) -> Result<()> {
+        Ok(())
+    }
+
     /// The one file that a cutover changes.
     fn definition(&self) -> Result<Utf8PathBuf>;
 

@@ -3,19 +3,20 @@
 use std::os::unix::fs::MetadataExt;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::refusal;
 use nsbx_core::internal::systemd::{Properties, Unit};
+use nsbx_core::internal::{Process, refusal};
 use nsbx_core::{Profile, Result, Settings};
 
 use super::tool::Tool;
 use super::{Commands, JobState, Pointer, Service};
 use crate::definition;
+use crate::preflight::cannot_start;
 
 /// Drop-ins apply in name order, and the last one wins.
 const DROP_IN: &str = "zz-nsbx.conf";
 const HEADER: &str = "# Written by `nsbx promote`, which changes the line that names the binary.";
-const PREFLIGHT_PROPERTIES: &str =
-    "NeedDaemonReload,CanStart,CanStop,TriggeredBy,KillMode,User,RequiredBy,BoundBy,ConsistsOf";
+const PREFLIGHT_PROPERTIES: &str = "NeedDaemonReload,CanStart,CanStop,TriggeredBy,UpheldBy,KillMode,User,\
+     ExecCondition,ExecStartPre,ExecStartPost,RequiredBy,BoundBy,ConsistsOf";
 const SEARCHABLE_BY_OTHERS: u32 = 0o001;
 
 pub(super) struct Systemd {
@@ -47,9 +48,16 @@ impl Systemd {
             ("cannot be stopped and started".into(), "remove its `RefuseManual…=` lines".into())
         } else if shown.get("KillMode") == "none" {
             ("may go on running once stopped".into(), "remove its `KillMode=none`".into())
-        } else if let Some(trigger) = shown.get("TriggeredBy").split_whitespace().next() {
+        } else if let Some(trigger) = ["TriggeredBy", "UpheldBy"]
+            .into_iter()
+            .find_map(|key| shown.get(key).split_whitespace().next())
+        {
             let problem = format!("could be started by {trigger} while its store is being copied");
-            (problem, "nsbx cannot promote a unit that a socket, timer or path starts".to_owned())
+            (
+                problem,
+                "nsbx cannot promote a unit that a socket, timer, path or `Upholds=` starts"
+                    .to_owned(),
+            )
         } else {
             return Ok(());
         };
@@ -76,6 +84,7 @@ impl Service for Systemd {
         let shown = self.unit.show(PREFLIGHT_PROPERTIES, &self.settings)?;
         self.require_controllable(&shown)?;
         self.require_runnable(&shown, binary)?;
+        require_helpers(&shown)?;
         if let Pointer::Variable(name) = pointer
             && self.unit.is_set_by_file(name, &self.settings)?
         {
@@ -87,6 +96,22 @@ impl Service for Systemd {
         let dependents = ["RequiredBy", "BoundBy", "ConsistsOf"].map(|key| shown.get(key));
         let caution = |unit| format!("{unit} stops with live, and nsbx does not start it again");
         Ok(dependents.iter().flat_map(|units| units.split_whitespace()).map(caution).collect())
+    }
+
+    /// With `KillMode=mixed`, the rest get SIGKILL as soon as the main process has ended.
+    fn require_time_to_save(&self, main: Process) -> Result<()> {
+        let shown = self.unit.show("KillMode,KillSignal,ExecStop", &self.settings)?;
+        let is_at_once = shown.get("KillMode") == "mixed" && shown.get("ExecStop").is_empty();
+        if is_at_once && catches(main, shown.get("KillSignal")) == Some(false) {
+            return Err(refusal(
+                format!(
+                    "a stop of {} kills its daemon unsaved: it has `KillMode=mixed`, and a wrapper that passes no signal on",
+                    self.unit.name()
+                ),
+                "remove its `KillMode=mixed`, and run `daemon-reload`",
+            ));
+        }
+        Ok(())
     }
 
     fn definition(&self) -> Result<Utf8PathBuf> {
@@ -153,6 +178,27 @@ impl Service for Systemd {
             start: vec![reset, self.line(&["start", name])],
         }
     }
+}
+
+/// Refuses if a program that must succeed for the unit to start has gone.
+fn require_helpers(shown: &Properties) -> Result<()> {
+    let commands = ["ExecCondition", "ExecStartPre", "ExecStartPost"].map(|key| shown.all(key));
+    let needed = commands.into_iter().flatten().filter(|line| line.contains("ignore_errors=no"));
+    let mut programs = needed
+        .filter_map(|line| Some(Utf8Path::new(line.strip_prefix("{ path=")?.split_once(" ; ")?.0)));
+    programs
+        .find(|path| path.is_absolute() && !path.exists())
+        .map_or(Ok(()), |gone| Err(cannot_start(gone)))
+}
+
+/// Whether a process handles or blocks the signal with this number.
+fn catches(process: Process, signal: &str) -> Option<bool> {
+    let bit = 1_u64.checked_shl(signal.parse::<u32>().ok()?.checked_sub(1)?)?;
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid)).ok()?;
+    let mask = |label| {
+        u64::from_str_radix(status.split_once(label)?.1.split_whitespace().next()?, 16).ok()
+    };
+    Some((mask("SigCgt:")? | mask("SigBlk:")?) & bit != 0)
 }
 
 /// The drop-in with `setting` last, where it wins, and without the lines that it replaces.

@@ -3,6 +3,7 @@
 #include "engram_faults.h"
 #include "engram_graph.h"
 #include "engram_json.h"
+#include "engram_quirks.h"
 #include "engram_render.h"
 #include "engram_search.h"
 
@@ -111,7 +112,8 @@ static void list_nodes(const Request *request, Buffer *reply) {
 
 static void get_node(const Request *request, Buffer *reply) {
     Node *node = named_node(request, reply);
-    if (node) reply_with_node(reply, node);
+    if (node && node->record.flags & FLAG_REPLACES && quirk("misreads_edits")) fail(reply, "unknown record");
+    else if (node) reply_with_node(reply, node);
 }
 
 static void neighbors(const Request *request, Buffer *reply) {

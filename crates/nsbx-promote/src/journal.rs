@@ -1,6 +1,6 @@
 //! `record.json`: how far a cutover has got, and in the end its audit record.
 
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
 use nsbx_core::internal::{Group, Live, Process, Record, paths};
 use nsbx_core::{Digest, Error, ErrorKind, Result, Settings};
@@ -149,6 +149,14 @@ impl Journal {
 
     pub(crate) fn folder(&self) -> Folder<'_> {
         Folder(&self.plan.backup)
+    }
+
+    /// The latest copy of the old version's store that is known to be whole.
+    pub(crate) fn whole_backup(&self) -> Utf8PathBuf {
+        match self.phase >= Phase::Starting {
+            true => self.folder().store(),
+            false => self.folder().store_before_stop(),
+        }
     }
 
     pub(crate) fn save(&self) -> Result<()> {

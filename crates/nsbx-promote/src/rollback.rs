@@ -15,7 +15,7 @@ use crate::releases::Releases;
 use crate::service::{self, Pointer, Service};
 use crate::serving::Serving;
 use crate::steps::{self, Choices};
-use crate::{Binary, Cutover, Kind, Plan, install, recovery};
+use crate::{Binary, Cutover, Kind, Outcome, Plan, install, recovery};
 
 /// Which promote to undo, and how far.
 #[derive(Clone, Debug, Default)]
@@ -90,7 +90,7 @@ fn plan_undoing(
         from: Binary::at(&live.binary)
             .unwrap_or_else(|_| Binary { path: live.binary.clone(), sha256: past.plan.to.sha256 }),
         to,
-        data_from: data.then(|| past.folder().store()),
+        data_from: data.then(|| past.whole_backup()),
         undoes: Some(past.plan.backup.clone()),
         evidence: None,
         cautions: Vec::new(),
@@ -173,12 +173,12 @@ fn require_undoable(past: &Journal, live: &Live, old: &Binary, data: bool) -> Re
             "choose that daemon's profile with --profile",
         ));
     }
-    if past.phase < Phase::Starting {
+    if past.phase < Phase::Starting && past.outcome() != Some(Outcome::Done) {
         let message = format!("{id} holds no verified backup to go back to");
         return Err(refusal(message, "name the backup of a promote that stopped live"));
     }
-    if data && !past.folder().store().is_dir() {
-        return Err(refusal(format!("{} is gone", past.folder().store()), "leave out --data"));
+    if data && !past.whole_backup().is_dir() {
+        return Err(refusal(format!("{} is gone", past.whole_backup()), "leave out --data"));
     }
     if !data && live.binary == old.path {
         let message = format!("live already runs {}, as it did before {id}", old.path);

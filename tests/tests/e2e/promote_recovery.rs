@@ -64,6 +64,8 @@ fn a_new_version_that_a_reboot_started_is_examined_too() {
     let written = prod.live.write("in the new format");
     prod.rollback(&[]).ok().says("the new version stays");
     assert!(prod.has(&written));
+    prod.rollback(&["--data"]).ok();
+    prod.assert_old_version();
 }
 
 #[test]

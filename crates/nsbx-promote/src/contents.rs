@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::reading::Reading;
 
+/// The first fetches say little of the pace of the rest.
+const WARM_UP: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Contents {
     pub(crate) reading: Reading,
@@ -24,8 +27,12 @@ impl Contents {
         let client = fork.start()?;
         let (reading, ids) = (Reading::take(&client, profile)?, list(&client, profile)?);
         let (began, mut fields) = (Instant::now(), Some(0_u64));
-        for id in ids.iter().filter(|_| !profile.spec().api.fetch.path.is_empty()) {
-            if began.elapsed() > budget {
+        for (done, id) in
+            ids.iter().enumerate().filter(|_| !profile.spec().api.fetch.path.is_empty())
+        {
+            // A part proves nothing, so it is given up as soon as the whole looks out of reach.
+            let projected = began.elapsed().as_secs_f64() * ids.len() as f64 / done as f64;
+            if began.elapsed() > WARM_UP && projected > budget.as_secs_f64() {
                 fields = None;
                 break;
             }

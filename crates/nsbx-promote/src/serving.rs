@@ -31,10 +31,17 @@ impl Serving {
         let all = JobProcesses::default().look(main);
         let (main, server) = main.zip(server_among(&all, live.port)).ok_or_else(|| {
             let job = live.job.label.as_deref().unwrap_or_default();
-            Error::new(ErrorKind::Live, format!("{job} is not serving port {}", live.port))
-                .with_hint(
-                    "start it through its service manager: a cutover compares with its answers",
+            if let Some(Process { pid, .. }) =
+                all.iter().find(|it| it.image().is_none() && it.is_alive())
+            {
+                return Error::new(
+                    ErrorKind::Live,
+                    format!("nsbx may not look at process {pid} of {job}"),
                 )
+                .with_hint("it is another user's, or has file capabilities; run this as root");
+            }
+            Error::new(ErrorKind::Live, format!("{job} is not serving port {}", live.port))
+                .with_hint("start it through its service manager, and keep it in the foreground")
         })?;
         Ok(Self { main, server, all })
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::{IoContext, Live, files, given, paths, refusal};
+use nsbx_core::internal::{IoContext, Lineage, Live, Process, files, given, paths, refusal};
 use nsbx_core::{Error, Profile, Result, Settings};
 use rustix::fs::Access;
 
@@ -97,6 +97,19 @@ pub(crate) fn check_processes(
         service.require_time_to_save(serving.main)?;
         cautions.push(format!(
             "live's daemon runs as a child of its wrapper; if it outlives the job by {:?}, nsbx ends it",
+            live.stop_grace()
+        ));
+    }
+    let is_detached = |row: &Lineage| {
+        job.contains(&row.process)
+            && row.process != serving.server
+            && row.group == row.process.pid
+            && row.process != serving.main
+    };
+    if let Some(helper) = Process::table().into_iter().find(is_detached) {
+        cautions.push(format!(
+            "process {} has left the job's group; if such a one outlives the job by {:?}, nsbx ends it",
+            helper.process.pid,
             live.stop_grace()
         ));
     }

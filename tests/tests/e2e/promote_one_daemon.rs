@@ -51,6 +51,21 @@ fn a_daemon_that_the_manager_never_signals_is_asked_to_stop() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_detached_helper_is_named_in_the_plan_and_ended() {
+    let script =
+        "#!/bin/sh\nsetsid sleep 600 &\necho $! >\"$HOME/helper\"\nexec \"$ENGRAM_REAL_BIN\"\n";
+    let prod = Production::bare(
+        |live| live.plist_key("ExitTimeOut", 1),
+        |live| std::fs::write(live.binary().with_file_name("engram-wrapper"), script).unwrap(),
+    );
+    let prod = prod.with(&nsbx_tests::standin().binary_of_edition("next"));
+    let helper = std::fs::read_to_string(prod.live.home().join("helper")).unwrap();
+    prod.promote(&[]).ok().says(&format!("process {} has left the job's group", helper.trim()));
+    assert!(!processes::is_alive(helper.trim().parse().unwrap()));
+}
+
+#[test]
 fn a_deaf_candidate_that_the_manager_has_let_go_is_killed_in_the_end() {
     let mut prod = Production::wrapped(Wrapper::Loose, "", |live| live.plist_key("ExitTimeOut", 1));
     prod.quirks().set("next", "boot_ms=600000 deaf=1");

@@ -118,6 +118,7 @@ pub mod internal {
     };
     pub use crate::profile::spec;
     pub use crate::record::Record;
+    pub use crate::redirect::LARGEST_CONFIG;
     pub use crate::run::{Finished, Unattended, run_bounded};
     pub use crate::scratch::Scratch;
     pub use crate::spelling::nearest;

@@ -12,7 +12,8 @@ use crate::{Result, files, paths, template};
 /// Stands in for ports that a sandbox has no twin of. Not 0, which clients read as "the default".
 pub(crate) const DEAD_PORT: u16 = 1;
 
-const LARGEST_CONFIG: u64 = 1 << 20;
+/// A larger file is neither rewritten for a copy nor backed up as config.
+pub const LARGEST_CONFIG: u64 = 1 << 20;
 
 /// A key this short could be any word, so other values that equal it are left alone.
 const SHORTEST_KEY: usize = 8;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::{IoContext, Live, files, paths};
+use nsbx_core::internal::{IoContext, LARGEST_CONFIG, Live, files, paths};
 use nsbx_core::{Digest, Fork, Profile, Result};
 use nsbx_snapshot::Patterns;
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use crate::folder::Folder;
 use crate::{definition, swap};
 
-const LARGEST_CONFIG: u64 = 1 << 20;
 /// Not `json`, in which daemons keep data as often as settings.
 const CONFIG_EXTENSIONS: [&str; 8] =
     ["conf", "cfg", "cnf", "ini", "toml", "yaml", "yml", "properties"];
@@ -58,7 +57,7 @@ pub(crate) struct Restoration {
 impl Restoration {
     pub(crate) fn cautions(&self, folder: Folder<'_>) -> Vec<String> {
         let caution = |path: &Utf8PathBuf| {
-            let earlier = folder.0.join("config");
+            let earlier = folder.old_configs();
             format!(
                 "{path} has changed, perhaps not by the new version, so it stays; earlier files are in {earlier}"
             )

@@ -53,9 +53,13 @@ impl<'a> Folder<'a> {
         self.0.join("binary")
     }
 
+    pub(crate) fn old_configs(self) -> Utf8PathBuf {
+        self.0.join("config")
+    }
+
     /// A config file as the old version left it.
     pub(crate) fn old_config(self, file: &Utf8Path) -> Utf8PathBuf {
-        self.0.join("config").join(flat_name(file))
+        self.old_configs().join(flat_name(file))
     }
 
     /// A config file as it was before an older one took its place.

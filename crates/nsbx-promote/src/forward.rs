@@ -135,6 +135,10 @@ impl Run<'_> {
         }
     }
 
+    fn is_rollback(&self) -> bool {
+        matches!(self.source, Source::Backup { .. })
+    }
+
     fn sandbox(&self) -> Option<&Sandbox> {
         match &self.source {
             Source::Sandbox { sandbox, .. } => Some(sandbox),
@@ -168,6 +172,7 @@ impl Run<'_> {
 
     /// Notes what live holds now. Only a rollback may go on with live down.
     fn measure(&mut self) -> Result<()> {
+        let is_rollback = self.is_rollback();
         let session = &mut *self.session;
         let found = Serving::find(&*session.service, &session.live).inspect(|serving| {
             session.journal.original.get_or_insert_with(|| identity(serving.main));
@@ -175,11 +180,11 @@ impl Run<'_> {
         let (serving, mut reading) = match found.and_then(|serving| Ok((serving, session.read()?)))
         {
             Ok(found) => found,
-            Err(_) if matches!(self.source, Source::Backup { .. }) => return Ok(()),
+            Err(_) if is_rollback => return Ok(()),
             Err(error) => return Err(error),
         };
         session.track(|job| {
-            job.daemon_args = serving.server.invocation().words.get(1..).map(<[_]>::to_vec);
+            job.daemon_args = serving.daemon_args();
             job.look(serving.all.iter().copied())
         });
         let Session { profile, journal, .. } = session;

@@ -82,26 +82,39 @@ pub(crate) fn check_processes(
         let message = format!("this command was started by {}, and would stop with it", plan.job);
         return Err(refusal(message, "run it from a shell of your own"));
     }
-    let words = serving.map(|serving| serving.server.invocation().words).unwrap_or_default();
-    let daemon_args = words.get(1..);
+    let daemon_args = serving.and_then(Serving::daemon_args);
+    let daemon_args = daemon_args.as_deref();
     let stranger = Likeness { plan, live, profile, daemon_args }.beyond(&job).first().copied();
     let is_idle = matches!(state, JobState::Gone | JobState::Idle);
     if stranger.is_some() || (is_idle && strangers::is_port_open(live)) {
         return Err(as_refusal(strangers::in_the_way(stranger, live)));
     }
     let Some(serving) = serving else { return Ok(Vec::new()) };
-    let mut cautions = Vec::new();
-    config::missing(daemon_args.unwrap_or_default())
-        .map_or(Ok(()), |file| Err(cannot_start(file)))?;
+    let daemon_args = daemon_args.unwrap_or_default();
+    if let Some(file) = config::missing(daemon_args) {
+        return Err(cannot_start(file));
+    }
     if serving.server != serving.main {
         service.require_time_to_save(serving.main)?;
+    }
+    Ok(process_cautions(plan, live, serving, daemon_args))
+}
+
+fn process_cautions(
+    plan: &Cutover,
+    live: &Live,
+    serving: &Serving,
+    daemon_args: &[String],
+) -> Vec<String> {
+    let mut cautions = Vec::new();
+    if serving.server != serving.main {
         cautions.push(format!(
             "live's daemon runs as a child of its wrapper; if it outlives the job by {:?}, nsbx ends it",
             live.stop_grace()
         ));
     }
     let is_detached = |row: &Lineage| {
-        job.contains(&row.process)
+        serving.all.contains(&row.process)
             && row.process != serving.server
             && row.group == row.process.pid
             && row.process != serving.main
@@ -119,12 +132,12 @@ pub(crate) fn check_processes(
             plan.from.path
         ));
     }
-    let config = config::named_outside(live, daemon_args.unwrap_or_default());
+    let config = config::named_outside(live, daemon_args);
     let edited = config.iter().filter(|file| serving::is_newer(file, serving.main));
     cautions.extend(edited.map(|file| {
         format!("{file} has changed since live started, and the restart will read it")
     }));
-    Ok(cautions)
+    cautions
 }
 
 /// A trial runs the binary without the job's wrapper or folder, so it would not miss them.

@@ -154,8 +154,9 @@ impl Session {
         self.journal.repair = Some(swap.clone());
         self.journal.save()?;
         reporter.step("undo: swapping the backup in")?;
+        swap.add_lives_files(&self.profile)?;
         self.require_still_down()?;
-        swap.put_in(&self.profile)
+        swap.exchange()
     }
 
     /// Commands that show how live's store differs from the backup.

@@ -46,6 +46,11 @@ impl Serving {
         Ok(Self { main, server, all })
     }
 
+    /// The daemon's own arguments, which a wrapper may have chosen, if we may see them.
+    pub(crate) fn daemon_args(&self) -> Option<Vec<String>> {
+        self.server.invocation().words.get(1..).map(<[_]>::to_vec)
+    }
+
     /// Whether any of its processes runs this file.
     pub(crate) fn runs(&self, binary: &Utf8Path) -> bool {
         let binary = paths::resolve(binary);

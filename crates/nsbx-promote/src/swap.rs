@@ -88,16 +88,7 @@ impl Swap {
         self.live.metadata().is_ok_and(|live| live.ino() == self.incoming)
     }
 
-    /// Puts the incoming data in service, with live's own files. Live must be stopped.
-    pub(crate) fn put_in(&self, profile: &Profile) -> Result<()> {
-        if self.is_in() {
-            return Ok(());
-        }
-        self.add_lives_files(profile)?;
-        self.exchange()
-    }
-
-    /// The first half of [`Self::put_in`].
+    /// Readies the incoming data for [`Self::exchange`]. Live must be stopped.
     pub(crate) fn add_lives_files(&self, profile: &Profile) -> Result<()> {
         let own = profile.non_data_files()?;
         remove_matching(&self.aside, &own).at("prepare", &self.aside)?;

@@ -7,7 +7,6 @@
 
 use std::fs;
 
-use nsbx_tests::processes::{self, Signal};
 use nsbx_tests::{APPROVE, Paused, Production, World, archive, set_mode};
 
 fn main() {
@@ -41,8 +40,7 @@ fn main() {
     let prod = Production { plist: Vec::new(), launchd, live, world };
     let stop = prod.step_number(&["rollback"], "stopping live");
     let paused = Paused::at(&prod.world, stop, &["rollback", APPROVE]).unwrap();
-    processes::kill(prod.watcher().unwrap());
-    paused.end_with(&[Signal::KILL]);
+    prod.kill_with_watcher(paused);
 
     let port = prod.world.library().open("next").unwrap().port();
     println!("{:#}", archive::pack(&prod.world, &prod.live, port));

@@ -27,7 +27,7 @@ impl Run<'_> {
         if let Some(expected) = expected {
             found.require_holds(expected)?;
             // A rollback goes to a binary that has served.
-            if self.sandbox().is_some() {
+            if !self.is_rollback() {
                 self.session.require_unmerged(&found, expected)?;
             }
         }

@@ -18,7 +18,7 @@ impl Run<'_> {
         let image = self.serving.as_ref().and_then(|serving| serving.server.image()?.content);
         let source = image.filter(|_| !old.path.exists()).unwrap_or(old.path.clone());
         match install::copy(&source, &Binary { path, sha256: old.sha256 }, &source) {
-            Err(_) if matches!(self.source, Source::Backup { .. }) && !old.path.exists() => Ok(()),
+            Err(_) if self.is_rollback() && !old.path.exists() => Ok(()),
             copied => copied,
         }
     }

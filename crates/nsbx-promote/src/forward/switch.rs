@@ -52,7 +52,7 @@ impl Run<'_> {
     /// A pause waits for the requests under way, which a hung daemon never answers.
     pub(super) fn pause(&mut self) -> Result<()> {
         match self.session.pause_clients() {
-            Err(error) if self.sandbox().is_none() && !self.session.answers() => {
+            Err(error) if self.is_rollback() && !self.session.answers() => {
                 self.session.nsbx.reporter().warn(&error.describe());
                 Ok(())
             }
@@ -88,7 +88,7 @@ impl Run<'_> {
         if let Some(tried) = tried.filter(|_| self.may_lose_writes()) {
             expected.counts = expected.counts.lowest(&tried.counts);
         }
-        if self.sandbox().is_none() {
+        if self.is_rollback() {
             // A keystone that the outgoing version serves wrongly is a reason to roll back.
             let is_agreed = |id: &String, digest: &mut _| {
                 tried.is_some_and(|t| t.keystones.get(id) == Some(digest))

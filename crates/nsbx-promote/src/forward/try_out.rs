@@ -83,7 +83,7 @@ impl Run<'_> {
         let Session { live, profile, journal, .. } = &*self.session;
         let is_unfair = self.config.keys().any(|file| !file.starts_with(&live.data_dir))
             || (journal.replacement.is_some() && !profile.spec().store.backup.is_empty());
-        self.sandbox().is_none()
+        self.is_rollback()
             && match error.kind() {
                 ErrorKind::Refused => false,
                 ErrorKind::Boot => is_unfair,

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use camino::Utf8Path;
@@ -10,9 +10,9 @@ use rustix::fs::{CWD, FileType, RenameFlags};
 use walkdir::WalkDir;
 
 use crate::error::{Error, IoContext, Result, unless_gone};
-use crate::parallel;
 use crate::progress::Meter;
 use crate::status::{PRIVATE_FOLDER, Status};
+use crate::{parallel, platform};
 
 const REMOVAL_RETRIES: u32 = 3;
 
@@ -25,7 +25,7 @@ pub fn exchange(a: &Utf8Path, b: &Utf8Path) -> Result<()> {
         .cannot("swap", a)
 }
 
-/// Removes a folder and all in it, read-only or not, without following links.
+/// Removes a folder and all in it, read-only, locked or not, without following links.
 ///
 /// It is no error if the folder is already gone, or if another process is removing it too.
 #[doc(hidden)]
@@ -123,6 +123,10 @@ pub(crate) fn make_writable(path: &Path) -> io::Result<bool> {
 
 /// Failures are left for the removal that follows to report.
 fn make_all_writable(path: &Path) {
+    // A file with another name may be somebody else's too.
+    if fs::symlink_metadata(path).is_ok_and(|it| it.is_dir() || (it.is_file() && it.nlink() == 1)) {
+        let _ = File::open(path).and_then(|file| platform::unlock(&file));
+    }
     if make_writable(path).unwrap_or(false) {
         fs::read_dir(path)
             .into_iter()

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, OFlags, StatFs, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, IFlags, OFlags, StatFs, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
 use crate::copier::{PRIVATE_FILE, create_new};
@@ -37,6 +37,15 @@ pub(crate) fn reflink(source: &File, dest: &Path) -> io::Result<File> {
         return Err(error.into());
     }
     Ok(file)
+}
+
+/// Clears what `chattr +i` or `+a` has set.
+pub(crate) fn unlock(file: &File) -> io::Result<()> {
+    let (flags, locks) = (rustix::fs::ioctl_getflags(file)?, IFlags::IMMUTABLE | IFlags::APPEND);
+    match flags.intersects(locks) {
+        true => Ok(rustix::fs::ioctl_setflags(file, flags - locks)?),
+        false => Ok(()),
+    }
 }
 
 /// Preallocates blocks to speed up a long copy. If this fails, the copy will report the cause.

@@ -1,17 +1,59 @@
 //! Cloning on APFS.
 
-use std::fs::File;
+#![allow(unsafe_code, reason = "std and rustix cannot set a file's flags")]
+
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::fd::AsRawFd;
+use std::os::macos::fs::MetadataExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::{CWD, CloneFlags};
 
+use crate::copier::PRIVATE_FILE;
 use crate::status::Status;
 
-/// Makes `dest`, which must not exist, share the blocks of `source`.
+/// The flags that keep a file from being changed or removed: `uchg`, `uappnd` and root's two.
+const ROOTS_LOCKS: u32 = libc::SF_IMMUTABLE | libc::SF_APPEND;
+const LOCKS: u32 = libc::UF_IMMUTABLE | libc::UF_APPEND | ROOTS_LOCKS;
+
+/// Makes `dest`, which must not exist, share the blocks of `source`. A clone would also have its
+/// flags and extended attributes, which a plain copy has not.
 pub(crate) fn reflink(source: &File, dest: &Path) -> io::Result<File> {
+    if source.metadata()?.st_flags() & ROOTS_LOCKS != 0 {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
     rustix::fs::fclonefileat(source, CWD, dest, CloneFlags::NOOWNERCOPY)?;
-    File::open(dest)
+    let cleared = File::open(dest).and_then(|file| {
+        unlock(&file)?;
+        remove_attributes(&file).map(|()| file)
+    });
+    cleared.inspect_err(|_| drop(fs::remove_file(dest)))
+}
+
+/// Other flags stay, since one of them says that the content is compressed.
+pub(crate) fn unlock(file: &File) -> io::Result<()> {
+    let flags = file.metadata()?.st_flags();
+    // SAFETY: the descriptor is open, and no memory is passed.
+    match flags & LOCKS == 0 || unsafe { libc::fchflags(file.as_raw_fd(), flags & !LOCKS) } == 0 {
+        true => Ok(()),
+        false => Err(io::Error::last_os_error()),
+    }
+}
+
+/// The attribute that holds compressed content is not listed, and so stays.
+fn remove_attributes(file: &File) -> io::Result<()> {
+    let mut names = vec![0_u8; 1 << 16];
+    let length = rustix::fs::flistxattr(file, &mut names[..])?;
+    if length > 0 {
+        file.set_permissions(Permissions::from_mode(PRIVATE_FILE))?;
+    }
+    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+        // The system keeps a few of its own, which stand in the way of nothing.
+        let _ = rustix::fs::fremovexattr(file, name);
+    }
+    Ok(())
 }
 
 /// Does nothing. On macOS only a copy to another volume copies bytes, which is too rare to tune.

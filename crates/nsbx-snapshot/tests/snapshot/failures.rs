@@ -187,3 +187,31 @@ fn a_full_disk_names_the_file() {
     assert_eq!((path, source.kind()), (small.join("copy/store").into(), ErrorKind::StorageFull));
     assert!(!left_behind);
 }
+
+#[test]
+#[cfg_attr(target_os = "linux", ignore = "needs root, to lock a file")]
+fn a_copy_has_no_lock_or_attribute_of_its_source_and_goes_even_if_it_is_locked() {
+    let set_lock = |path: &camino::Utf8Path, is_locked: bool| {
+        let (program, flags) = match cfg!(target_os = "macos") {
+            true => ("chflags", ["nouchg", "uchg"]),
+            false => ("chattr", ["-i", "+i"]),
+        };
+        let mut command = std::process::Command::new(program);
+        assert!(command.arg(flags[usize::from(is_locked)]).arg(path).status().unwrap().success());
+    };
+    let scratch = Scratch::new();
+    scratch.write("store", "content");
+    let (source, copy) = (scratch.source.join("store"), scratch.dest.join("store"));
+    rustix::fs::setxattr(source.as_str(), "user.note", b"x", rustix::fs::XattrFlags::empty())
+        .unwrap();
+    set_lock(&source, true);
+    let copied = capture(&scratch.source, &scratch.dest, &rules(), &());
+    set_lock(&source, false);
+    copied.unwrap();
+    assert!(rustix::fs::getxattr(copy.as_str(), "user.note", &mut [0; 8]).is_err());
+    fs::write(&copy, "changed").unwrap();
+
+    [&copy, &scratch.dest].into_iter().for_each(|path| set_lock(path, true));
+    nsbx_snapshot::remove_tree(&scratch.dest).unwrap();
+    assert!(!scratch.dest.exists());
+}

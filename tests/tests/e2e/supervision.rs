@@ -35,8 +35,9 @@ fn it_launches_as_live_does_with_every_route_to_live_redirected() {
 #[test]
 fn the_daemon_outlives_the_process_group_that_started_it() {
     let (world, _live) = World::with_live();
-    let hung_up =
-        world.program("sh").args(["-c", "nsbx up a 3>&1 && kill -KILL 0"]).process_group(0).run();
+    // If the daemon kept either descriptor, the output would never end.
+    let script = "nsbx up a 3>&1 40>&1 && kill -KILL 0";
+    let hung_up = world.program("bash").args(["-c", script]).process_group(0).run();
     assert_eq!(hung_up.says("is running").code, None);
     assert_eq!(world.nodes("a"), 600);
 }
@@ -105,6 +106,62 @@ fn the_whole_group_is_stopped_even_after_its_leader_has_died() {
     assert!(processes::is_alive(orphan));
     world.nsbx(&["destroy", "a"]).ok();
     assert!(!processes::is_alive(orphan));
+}
+
+/// macOS shows no variables for its own programs, and so no token.
+#[test]
+fn an_orphan_that_shows_no_token_is_stopped_too() {
+    let (world, _live) = World::with_live();
+    let daemon = standin().binary(&[]);
+    let script = format!("#!/bin/sh\nenv -i sleep 600 &\necho worker pid $!\nexec '{daemon}'\n");
+    world.nsbx(&["create", "a", "--binary", world.script("daemon", &script).as_str()]).ok();
+    let orphan = last_worker(&world);
+    processes::kill(world.pid("a"));
+    assert!(processes::is_alive(orphan));
+    world.nsbx(&["destroy", "a"]).ok();
+    assert!(!processes::is_alive(orphan));
+}
+
+#[test]
+fn what_a_later_process_with_the_daemons_id_has_left_is_never_signalled() {
+    let (world, _live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    processes::kill(world.pid("a"));
+    let mut leader = world.program("sh");
+    leader.args(["-c", "sleep 60 >/dev/null 2>&1 & echo $$ $!"]);
+    let ids = nsbx_core::supervise::detach(&mut leader).run().ok().stdout;
+    let ids = Vec::<u32>::from_iter(ids.split_whitespace().map(|id| id.parse().unwrap()));
+    let path = world.sandbox_dir("a").join("daemon.json");
+    let mut record = read_json(&path);
+    record["group"]["leader"]["pid"] = json!(ids[0]);
+    fs::write(&path, record.to_string()).unwrap();
+
+    world.nsbx(&["destroy", "a"]).ok();
+    assert!(processes::is_alive(ids[1]));
+    processes::kill(ids[1]);
+}
+
+/// An agent's own sandbox on macOS may hide the id of the boot.
+#[test]
+fn a_daemon_that_was_started_with_no_boot_id_is_still_known() {
+    let (world, _live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    let (pid, path) = (world.pid("a"), world.sandbox_dir("a").join("daemon.json"));
+    let mut record = read_json(&path);
+    record["group"]["boot"] = json!("");
+    fs::write(&path, record.to_string()).unwrap();
+    assert_eq!(world.json(&["status", "a"])["state"], "running");
+    world.nsbx(&["destroy", "a"]).ok();
+    assert!(!processes::is_alive(pid));
+}
+
+#[test]
+fn a_binary_of_another_system_is_said_to_be_that() {
+    let (world, _live) = World::with_live();
+    let magic = if cfg!(target_os = "macos") { b"\x7fELF" } else { b"\xcf\xfa\xed\xfe" };
+    set_mode(&world.write("foreign", [&magic[..], &[0; 60]].concat()), 0o755);
+    let failed = world.nsbx(&["create", "a", "--binary", "foreign"]).exits(1);
+    failed.says("the binary cannot run").says("format error");
 }
 
 #[test]

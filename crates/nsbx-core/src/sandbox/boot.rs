@@ -26,6 +26,9 @@ const ERROR_PATIENCE: Duration = Duration::from_secs(1);
 /// Short enough that a death or a Ctrl-C is noticed while a request hangs.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The exit codes of a program that never began. 71 is that of `sandbox-exec`.
+const CANNOT_RUN: &[i32] = if cfg!(target_os = "macos") { &[71, 126, 127] } else { &[126, 127] };
+
 pub(crate) const NOT_STRICT: &str =
     "the daemon may write and listen outside its sandbox; set `fence.strict = true` in the profile";
 
@@ -137,7 +140,7 @@ pub(super) fn boot(
 }
 
 /// A copy keeps its further ports from one start to the next, for as long as they are free.
-fn places(
+pub(super) fn places(
     Isolation { profile, live, .. }: &Isolation,
     dir: &DaemonDir,
     main: u16,
@@ -225,7 +228,7 @@ fn wait_for_counts(
 
 fn exited(status: Option<ExitStatus>) -> Error {
     let (what, hint) = match status.and_then(|status| status.code()) {
-        Some(126 | 127) => {
+        Some(code) if CANNOT_RUN.contains(&code) => {
             ("the binary cannot run", "check that it was built for this machine, and its libraries")
         }
         Some(0) => (

@@ -34,7 +34,8 @@ pub(crate) fn record_stamp(dir: &SandboxDir) -> Result<()> {
 pub(crate) fn verified(sandbox: &Sandbox) -> Result<Utf8PathBuf> {
     let (origin, present) = (sandbox.dir.origin(), present_stamp(&sandbox.dir)?);
     match Stamp::read(&sandbox.dir.origin_stamp()) {
-        Ok(record_stamp) if record_stamp == present => return Ok(origin),
+        // With no id for this boot, a restart cannot be ruled out.
+        Ok(recorded) if recorded == present && !present.boot.is_empty() => return Ok(origin),
         Err(error) if error.kind() == ErrorKind::NewerFormat => return Err(error),
         _ => sandbox.reporter().step("checking the snapshot's digests")?,
     }

@@ -1,6 +1,7 @@
 //! A daemon that has been started, and the wait until it is ready.
 
 use std::net::SocketAddr;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -14,6 +15,9 @@ const OWNER_PATIENCE: Duration = Duration::from_secs(1);
 
 /// How long the status of a process that has died may take to arrive.
 const STATUS_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The wait status of a program that could not be run: an exit with 126, as from a shell.
+const CANNOT_RUN: i32 = 126 << 8;
 
 /// A daemon that a [`Launch`](super::Launch) has started. It runs on after this is dropped.
 #[derive(Clone, Debug)]
@@ -47,6 +51,10 @@ impl Daemon {
         let seen = Arc::clone(&exit);
         std::thread::spawn(move || child.wait().map(|status| seen.set(status)));
         Self { tree, exit }
+    }
+
+    pub(super) fn unable_to_run(tree: ProcessTree) -> Self {
+        Self { tree, exit: Arc::new(ExitStatus::from_raw(CANNOT_RUN).into()) }
     }
 
     /// Its processes, through which it is measured and stopped.

@@ -3,40 +3,41 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Write;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use camino::Utf8PathBuf;
 
+use super::gate::Gate;
 use super::limits::{self, Limit};
-use crate::base::{Error, ErrorKind, IoContext, Result, token};
+use super::process::not_allowed_to_look;
+use crate::base::{Error, ErrorKind, IoContext, Result, token, wait};
 use crate::supervise::{Account, Daemon, Fence, Process, ProcessTree, TOKEN_VAR, detach};
-
-/// Holds the daemon back until a line arrives, so it never starts if the caller dies first. It also
-/// closes the descriptors that a calling script may hold, and would otherwise wait on for ever.
-const GATE: &str = r#"read -r _ && exec "$@" </dev/null 3<&- 4<&- 5<&- 6<&- 7<&- 8<&- 9<&-"#;
 
 /// How to start a daemon. It inherits no variable, has no input, and must stay in the foreground.
 #[must_use]
 pub struct Launch {
-    words: Vec<OsString>,
+    program: OsString,
+    args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     dir: Option<Utf8PathBuf>,
     log: File,
     limits: Vec<Limit>,
     stop_signal: Option<i32>,
     account: Option<Account>,
+    own_folder: Option<Utf8PathBuf>,
 }
 
 impl Launch {
     /// Runs `program`, with its standard output and standard error going to `log`.
     pub fn new(program: impl AsRef<OsStr>, log: File) -> Self {
-        let (env, dir, limits, stop_signal, account) = Default::default();
-        Self { words: vec![program.as_ref().into()], env, dir, log, limits, stop_signal, account }
+        let (args, env, dir, limits, stop_signal, account, own_folder) = Default::default();
+        let program = program.as_ref().into();
+        Self { program, args, env, dir, log, limits, stop_signal, account, own_folder }
     }
 
     /// Adds arguments.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        self.words.extend(args.into_iter().map(Into::into));
+        self.args.extend(args.into_iter().map(Into::into));
         self
     }
 
@@ -67,6 +68,11 @@ impl Launch {
         Self { account, ..self }
     }
 
+    /// Names a folder in which only this daemon holds anything open.
+    pub(crate) fn own_folder(self, folder: Utf8PathBuf) -> Self {
+        Self { own_folder: Some(folder), ..self }
+    }
+
     /// Starts it, and does not wait for it to be ready.
     pub fn start(self, fence: &Fence) -> Result<Daemon> {
         self.start_after(fence, |_| Ok(()))
@@ -80,27 +86,51 @@ impl Launch {
         record: impl FnOnce(&ProcessTree) -> Result<()>,
     ) -> Result<Daemon> {
         let token = token::random_hex()?;
-        let mut command = fence.bare_command("/bin/sh");
-        command.args(["-c", GATE, "nsbx"]).args(self.words).envs(self.env).env(TOKEN_VAR, &token);
-        command.stdin(Stdio::piped()).stdout(self.log.try_clone().at("open", "the log".into())?);
-        if let Some(dir) = self.dir {
+        let mut command = self.command(fence, &token)?;
+        let mut gate = Gate::before(detach(&mut command)).at("start", "the daemon".into())?;
+        let admit = || {
+            let Some(pid) = gate.arrival() else { return Ok(None) };
+            let tree = self.tree(pid, token)?;
+            record(&tree)?;
+            gate.open();
+            Ok::<_, Error>(Some(tree))
+        };
+        match wait::both(move || fence.spawn(&mut command), admit) {
+            (Ok(child), Ok(Some(tree))) => Ok(Daemon::watching(child, tree)),
+            (Err(error), Ok(Some(tree))) => {
+                // The status says as much, if the log cannot.
+                let _ = writeln!(&self.log, "nsbx: {}", error.describe());
+                Ok(Daemon::unable_to_run(tree))
+            }
+            (Err(error), admitted) => admitted.and(Err(error)),
+            (Ok(mut child), admitted) => {
+                // The child has exited, so this does not block.
+                let _ = child.wait();
+                admitted?;
+                Err(Error::new(ErrorKind::Boot, "the daemon's process ended before it began")
+                    .with_hint("try --no-fence, to see whether the fence is the cause"))
+            }
+        }
+    }
+
+    fn command(&self, fence: &Fence, token: &str) -> Result<Command> {
+        let log = || self.log.try_clone().at("open", "the log".into());
+        let mut command = fence.bare_command(&self.program);
+        command.args(&self.args).envs(self.env.iter().cloned()).env(TOKEN_VAR, token);
+        command.stdin(Stdio::null()).stdout(log()?).stderr(log()?);
+        if let Some(dir) = &self.dir {
             command.current_dir(dir);
         }
         limits::apply(&mut command, &self.limits);
         self.account.iter().for_each(|account| account.apply(&mut command));
-        let mut child = fence.spawn(detach(command.stderr(self.log)))?;
-        let (Some(leader), Some(mut gate)) = (Process::find(child.id()), child.stdin.take()) else {
-            // The child has exited, so this does not block.
-            let _ = child.wait();
-            return Err(Error::new(ErrorKind::Boot, "the daemon's process ended before it began")
-                .with_hint("try --no-fence, to see whether the fence is the cause"));
-        };
+        Ok(command)
+    }
+
+    /// A process that cannot be looked at could never be stopped, so it is not let run.
+    fn tree(&self, pid: u32, token: String) -> Result<ProcessTree> {
+        let leader = Process::find(pid).ok_or_else(|| not_allowed_to_look(pid))?;
         let mut tree = ProcessTree::with_token(leader, token);
-        tree.stop_signal = self.stop_signal;
-        let daemon = Daemon::watching(child, tree);
-        record(daemon.tree())?;
-        // The write fails only if the child has died, which the wait for readiness reports.
-        let _ = gate.write_all(b"\n");
-        Ok(daemon)
+        (tree.stop_signal, tree.own_folder) = (self.stop_signal, self.own_folder.clone());
+        Ok(tree)
     }
 }

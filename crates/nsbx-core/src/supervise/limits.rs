@@ -1,4 +1,4 @@
-//! The resource limits and signal settings that a daemon starts with.
+//! The resource limits, signal settings and descriptors that a daemon starts with.
 
 #![allow(unsafe_code, reason = "std has no safe way to act between fork and exec")]
 
@@ -52,10 +52,18 @@ impl Limit {
     }
 }
 
-/// Sets the limits, and undoes the ignoring of signals that `nohup` or a shell's `&` passes on.
+/// Sets the limits, and undoes the ignoring of signals that `nohup` or a shell's `&` passes on. It
+/// also closes the descriptors that a calling script holds, and would otherwise wait on for ever.
 pub(super) fn apply(command: &mut Command, limits: &[Limit]) {
     let limits: Vec<_> = limits.iter().filter_map(Limit::within_ours).collect();
+    let listed = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let open = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let descriptors = Vec::<libc::c_int>::from_iter(open.filter(|fd| *fd > libc::STDERR_FILENO));
     let prepare = move || {
+        for descriptor in &descriptors {
+            // SAFETY: this only sets a flag, and fails for a descriptor that has been closed.
+            unsafe { libc::fcntl(*descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
         for (resource, limit) in &limits {
             // macOS refuses some values that launchd accepts. The daemon then keeps our limit.
             let _ = setrlimit(*resource, *limit);

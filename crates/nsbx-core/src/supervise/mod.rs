@@ -30,12 +30,14 @@
 mod account;
 mod daemon;
 mod fence;
+mod gate;
 mod launch;
 mod limits;
 mod piped;
 pub(crate) mod port;
 mod process;
 pub(crate) mod relay;
+mod runnable;
 mod session;
 mod shared_memory;
 pub(crate) mod terminal;

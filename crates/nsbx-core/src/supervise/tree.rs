@@ -3,12 +3,13 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use camino::Utf8PathBuf;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::process;
 use crate::base::{Error, ErrorKind, Result, wait};
-use crate::supervise::{Process, ProcessEntry, boot_id};
+use crate::supervise::{Process, ProcessEntry, Resources, boot_id};
 
 /// The variable that marks the members of a [`ProcessTree`], so that they can be recognised after
 /// its leader has died.
@@ -38,6 +39,12 @@ pub struct ProcessTree {
     /// The number of the signal that asks it to stop, if that is not SIGTERM.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) stop_signal: Option<i32>,
+    /// A folder, with its links resolved, in which only its members hold anything open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) own_folder: Option<Utf8PathBuf>,
+    /// Whether the leader lived so lately that no other session can have had its id since.
+    #[serde(skip)]
+    pub(super) is_recent: bool,
 }
 
 impl ProcessTree {
@@ -48,23 +55,27 @@ impl ProcessTree {
     }
 
     pub(super) fn with_token(leader: Process, token: String) -> Self {
-        Self { leader, boot: boot_id(), token, stop_signal: None }
+        Self {
+            leader,
+            boot: boot_id(),
+            token,
+            stop_signal: None,
+            own_folder: None,
+            is_recent: false,
+        }
     }
 
-    /// False once the machine has restarted, since start times count from its boot.
+    /// False once the machine has restarted, since on Linux start times count from its boot. A
+    /// sandbox on macOS may hide the boot's id, but there they count from 1970.
     pub(crate) fn is_of_this_boot(&self) -> bool {
-        self.boot == boot_id()
+        let boot = boot_id();
+        self.boot == boot || self.boot.is_empty() || boot.is_empty()
     }
 
     /// Fails if the caller is not allowed to find out whether the leader lives. Without this check,
     /// [`Self::is_running`] would take such a process for a dead one.
     pub fn require_visible(&self) -> Result<()> {
-        let boot = boot_id();
-        let is_visible = match boot == self.boot {
-            true => process::may_look_at(self.leader.pid),
-            false => !boot.is_empty(),
-        };
-        if is_visible { Ok(()) } else { Err(process::not_allowed_to_look(self.leader.pid)) }
+        if self.is_of_this_boot() { Process::require_visible(self.leader.pid) } else { Ok(()) }
     }
 
     /// Whether the leader has yet to exit.
@@ -72,24 +83,34 @@ impl ProcessTree {
         self.is_of_this_boot() && self.leader.is_alive()
     }
 
-    /// Every process that is in the living leader's session or carries the token in [`TOKEN_VAR`],
-    /// and their descendants: a worker may take a session of its own and overwrite its variables.
+    /// Every process that is in the leader's session or carries the token in [`TOKEN_VAR`], and
+    /// their descendants: a worker may take a session of its own and overwrite its variables.
     pub fn members(&self) -> Vec<Process> {
-        let leads = self.is_running();
         let has_token = |process: Process| {
             !self.token.is_empty()
                 && process.started >= self.leader.started
                 && process.invocation().env.get(TOKEN_VAR) == Some(&self.token)
         };
-        let is_member = |row: &ProcessEntry| {
-            (leads && (row.session == self.leader.pid || row.process == self.leader))
-                || has_token(row.process)
+        let (leads, table) = (self.is_running(), Process::table());
+        let in_session =
+            |row: &ProcessEntry| [row.session, row.process.pid].contains(&self.leader.pid);
+        let session =
+            Vec::from_iter(table.iter().filter(|row| in_session(row)).map(|row| row.process));
+        let owns_session = leads || self.has_left(&session, has_token);
+        let is_member =
+            |row: &&ProcessEntry| (owns_session && in_session(row)) || has_token(row.process);
+        with_descendants(table.iter().filter(is_member).map(|row| row.process).collect(), &table)
+    }
+
+    /// Whether the dead leader left this session, and not a later process that had its id. The token
+    /// alone cannot tell, because macOS hides the variables of its own programs.
+    fn has_left(&self, session: &[Process], has_token: impl Fn(Process) -> bool) -> bool {
+        let is_in_own_folder = |process: Process| {
+            let held = || Resources::of(&[process]).unwrap_or_default();
+            self.own_folder.as_ref().is_some_and(|folder| held().within(folder).is_some())
         };
-        let table = Process::table();
-        with_descendants(
-            table.iter().filter(|row| is_member(row)).map(|row| row.process).collect(),
-            &table,
-        )
+        session.iter().all(|it| it.pid != self.leader.pid)
+            && session.iter().any(|it| self.is_recent || has_token(*it) || is_in_own_folder(*it))
     }
 
     /// Sends SIGSTOP to every member. The leader gets it first, because finding the others is slow.

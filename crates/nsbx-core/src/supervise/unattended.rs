@@ -71,9 +71,12 @@ pub(crate) fn run_unattended(
     Ok(CommandReport { failure, output, left_processes })
 }
 
-/// A quick command has exited already, and what it left is then found by the token alone.
+/// A quick command has exited already, and what it left is then found without it.
 fn tree_of(pid: u32, token: String) -> ProcessTree {
-    ProcessTree::with_token(Process::find(pid).unwrap_or(Process { pid, started: 0 }), token)
+    let leader = Process::find(pid).unwrap_or(Process { pid, started: 0 });
+    let mut tree = ProcessTree::with_token(leader, token);
+    tree.is_recent = true;
+    tree
 }
 
 #[cfg(test)]
@@ -83,8 +86,9 @@ mod tests {
     #[test]
     fn what_a_command_left_is_found_although_it_had_exited_before_it_was_looked_at() {
         let (mut command, token) = (Command::new("sh"), token::random_hex().unwrap());
-        command.args(["-c", "sleep 600 &"]).env(TOKEN_VAR, &token).stdout(Stdio::null());
-        let mut child = command.stderr(Stdio::null()).spawn().unwrap();
+        // It has no token, as macOS shows none for its own programs.
+        command.args(["-c", "sleep 600 &"]).stdout(Stdio::null()).stderr(Stdio::null());
+        let mut child = detach(&mut command).spawn().unwrap();
         child.wait().unwrap();
         let tree = tree_of(child.id(), token);
         let is_sleep = |it: &Process| it.invocation().words == ["sleep", "600"];

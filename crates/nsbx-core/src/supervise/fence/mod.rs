@@ -18,6 +18,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 pub use self::report::{FenceReport, Protection};
 pub(crate) use self::spawner::Spawner;
+use super::runnable;
 use crate::base::{Error, ErrorKind, Result, Settings, files, paths};
 
 /// What a [`Fence`] denies, besides signals to processes outside it.
@@ -100,14 +101,6 @@ impl FenceRules {
             .chain(DEVICES.map(|device| paths::resolve(device.into())))
             .collect()
     }
-}
-
-fn spawn_here(command: &mut Command) -> Result<Child> {
-    command.spawn().map_err(|cause| {
-        Error::new(ErrorKind::Io, format!("cannot run {}", command.get_program().display()))
-            .caused_by(cause)
-            .with_hint("check that it is executable, and on PATH or given with its folder")
-    })
 }
 
 fn not_set_up() -> Error {
@@ -207,7 +200,19 @@ impl Fence {
 
     /// Starts a command from [`Self::command`].
     pub(crate) fn spawn(&self, command: &mut Command) -> Result<Child> {
-        self.enter(|| spawn_here(command))?
+        self.enter(|| self.spawn_entered(command))?
+    }
+
+    /// As [`Self::spawn`], from within [`Self::enter`].
+    fn spawn_entered(&self, command: &mut Command) -> Result<Child> {
+        let mut words = std::iter::once(command.get_program()).chain(command.get_args());
+        let program = words.nth(self.prefix().len()).unwrap_or_default().to_owned();
+        runnable::require(command, &program);
+        command.spawn().map_err(|cause| {
+            Error::new(ErrorKind::Io, format!("cannot run {}", program.display()))
+                .caused_by(cause)
+                .with_hint("check that it is executable, and on PATH or given with its folder")
+        })
     }
 
     /// New values below `spare` for the variables of the temp and cache folders, where needed.

@@ -4,7 +4,7 @@ use std::process::{Child, Command};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, OnceLock};
 
-use super::{Fence, spawn_here};
+use super::Fence;
 use crate::base::Result;
 
 type Order = (Command, Sender<Result<Child>>);
@@ -26,8 +26,9 @@ impl Spawner {
         let orders = self.orders.get_or_init(|| {
             let (fence, (sender, orders)) = (self.fence.clone(), mpsc::channel::<Order>());
             std::thread::spawn(move || {
-                let serve =
-                    |(mut command, reply): Order| drop(reply.send(spawn_here(&mut command)));
+                let serve = |(mut command, reply): Order| {
+                    drop(reply.send(fence.spawn_entered(&mut command)))
+                };
                 fence.enter(move || orders.into_iter().for_each(serve))
             });
             sender

@@ -40,7 +40,7 @@ pub(super) fn entry(pid: u32) -> Option<ProcessEntry> {
 }
 
 /// False if the process may exist, and its entry cannot be read.
-pub(in crate::supervise) fn may_look_at(pid: u32) -> bool {
+pub(super) fn may_look_at(pid: u32) -> bool {
     let is_gone = || {
         let pid = rustix::process::Pid::from_raw(pid.cast_signed());
         pid.is_none_or(|pid| {

@@ -2,18 +2,17 @@
 
 #![allow(unsafe_code, reason = "no safe crate gives start times or the physical footprint")]
 
-use std::ffi::OsString;
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use camino::Utf8PathBuf;
 use listeners::{Protocol, SocketState};
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
 pub(super) use super::lsof::resources;
-use super::{Executable, Process, ProcessEntry};
+use super::{Executable, Process, ProcessEntry, argument_area};
 
 /// An id that differs after each restart of the machine. A change of the clock does not affect it.
 pub fn boot_id() -> String {
@@ -59,7 +58,7 @@ pub(super) fn entry(id: u32) -> Option<ProcessEntry> {
 }
 
 /// False if the process may exist, and its entry cannot be read. A zombie gives `ESRCH` too.
-pub(in crate::supervise) fn may_look_at(pid: u32) -> bool {
+pub(super) fn may_look_at(pid: u32) -> bool {
     let mut info = MaybeUninit::<libc::proc_bsdinfo>::zeroed();
     let (size, buffer) = (size_of::<libc::proc_bsdinfo>() as libc::c_int, info.as_mut_ptr().cast());
     // SAFETY: the kernel writes at most `size` bytes.
@@ -102,13 +101,19 @@ pub(super) fn executable(pid: u32) -> Option<Executable> {
 
 /// Its arguments, and its `NAME=value` assignments.
 pub(super) fn invocation(pid: u32) -> (Vec<String>, Vec<String>) {
-    let pid = sysinfo::Pid::from_u32(pid);
-    let Ok(mut system) = System::new() else { return Default::default() };
-    let always = UpdateKind::Always;
-    let wanted = ProcessRefreshKind::nothing().with_cmd(always).with_environ(always);
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
-    let list = |words: &[OsString]| words.iter().map(|w| w.to_string_lossy().into()).collect();
-    system.process(pid).map(|found| (list(found.cmd()), list(found.environ()))).unwrap_or_default()
+    /// This is `kern.argmax`. The kernel refuses more, and given less it leaves out the start.
+    static LARGEST: LazyLock<usize> = LazyLock::new(|| {
+        // SAFETY: this only reads a setting.
+        usize::try_from(unsafe { libc::sysconf(libc::_SC_ARG_MAX) }).unwrap_or(0)
+    });
+    let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid.cast_signed()];
+    let (mut area, mut size) = (vec![0_u8; *LARGEST], *LARGEST);
+    // SAFETY: the name has three parts, and the kernel writes at most `size` bytes to `area`.
+    let status = unsafe {
+        let (buffer, nothing) = (area.as_mut_ptr().cast(), std::ptr::null_mut());
+        libc::sysctl(name.as_mut_ptr(), 3, buffer, &mut size, nothing, 0)
+    };
+    area.get(..size).filter(|_| status == 0).and_then(argument_area::parse).unwrap_or_default()
 }
 
 /// Present and peak bytes. RSS leaves out compressed pages, so the footprint counts too.

@@ -1,6 +1,8 @@
 //! One process: its identity, and what the kernel says of it.
 
 #[cfg(any(target_os = "macos", test))]
+mod argument_area;
+#[cfg(any(target_os = "macos", test))]
 mod lsof;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
@@ -14,8 +16,8 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::platform::memory;
 pub use self::platform::{boot_id, listeners};
-pub(super) use self::platform::{may_look_at, memory};
 use crate::base::{Error, ErrorKind, Result};
 
 /// One row of the process table.
@@ -104,6 +106,11 @@ impl Process {
     /// The process that has this id now.
     pub fn find(pid: u32) -> Option<Self> {
         platform::entry(pid).map(|entry| entry.process)
+    }
+
+    /// Fails if a process may have this id, and [`Self::find`] is not allowed to look at it.
+    pub fn require_visible(pid: u32) -> Result<()> {
+        if platform::may_look_at(pid) { Ok(()) } else { Err(not_allowed_to_look(pid)) }
     }
 
     /// Whether this very process has yet to exit.

@@ -13,6 +13,7 @@ use serde::Deserialize;
 const DEFAULT_PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin";
 const DEFAULT_THROTTLE_SECS: u64 = 10;
 const DEFAULT_GRACE_SECS: u64 = 5;
+const LONGEST_GRACE_SECS: u64 = 60;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -43,11 +44,11 @@ impl Job {
         Duration::from_secs(self.throttle_interval.unwrap_or(DEFAULT_THROTTLE_SECS))
     }
 
-    /// The time from SIGTERM to SIGKILL. In a plist, 0 means no limit.
+    /// The time from SIGTERM to SIGKILL. In a plist, 0 asks for no limit.
     pub(crate) fn grace(&self) -> Duration {
         match self.exit_time_out.unwrap_or(DEFAULT_GRACE_SECS) {
-            0 => Duration::MAX,
-            seconds => Duration::from_secs(seconds),
+            0 => Duration::from_secs(LONGEST_GRACE_SECS),
+            seconds => Duration::from_secs(seconds.min(LONGEST_GRACE_SECS)),
         }
     }
 
@@ -55,7 +56,7 @@ impl Job {
         self.program.as_ref().or(self.program_arguments.first())
     }
 
-    /// Its arguments and variables, as `launchctl print` shows them.
+    /// Its arguments, variables and time to stop, as `launchctl print` shows them.
     pub(crate) fn printed(&self) -> String {
         let block = |name: &str, lines: Vec<String>| {
             let lines: String = lines.iter().map(|line| format!("\t\t{line}\n")).collect();
@@ -64,6 +65,7 @@ impl Job {
         let variables = self.environment_variables.iter().map(|(k, v)| format!("{k} => {v}"));
         block("arguments", self.program_arguments.clone())
             + &block("environment", variables.collect())
+            + &format!("\texit timeout = {}\n", self.grace().as_secs())
     }
 
     /// The job's process, with nothing of the caller's environment.

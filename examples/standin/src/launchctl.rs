@@ -36,7 +36,8 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// The only domain that there is.
-fn own_domain() -> String {
-    format!("gui/{}", rustix::process::getuid().as_raw())
+/// The domains that there are: the desktop login's, the user's own, and that of daemons.
+fn domains() -> [String; 3] {
+    let uid = rustix::process::getuid().as_raw();
+    [format!("gui/{uid}"), format!("user/{uid}"), "system".into()]
 }

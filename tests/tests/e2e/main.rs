@@ -31,6 +31,7 @@ mod isolation;
 mod isolation_changes;
 #[cfg(target_os = "linux")]
 mod isolation_databases;
+mod launchd;
 #[cfg(target_os = "linux")]
 mod launching;
 mod lifecycle;

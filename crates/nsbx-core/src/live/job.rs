@@ -33,6 +33,10 @@ pub struct Job {
     pub stop_grace: Option<Duration>,
     /// Sockets through which the manager takes commands.
     pub manager_sockets: Vec<Utf8PathBuf>,
+    /// The launchd domain that holds it, once a cutover has asked.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub domain: Option<String>,
     /// The variables that the manager gives to every job, less those that tie it to a login.
     #[serde(default)]
     pub(crate) manager_env: BTreeMap<String, String>,

@@ -16,6 +16,8 @@ const LARGEST_PLIST: u64 = 1 << 20;
 
 /// Apple leaves the default undocumented; this is what launchd has been measured to allow.
 const DEFAULT_EXIT_TIMEOUT_SECS: u32 = 5;
+/// macOS 26 has been measured to wait no longer, whatever the plist asks for.
+const LONGEST_EXIT_TIMEOUT_SECS: u32 = 60;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -61,9 +63,9 @@ pub(crate) fn read(path: &Utf8Path) -> Result<Job> {
     let mut words = plist.program_arguments.into_iter();
     let first_word = words.next().map(Utf8PathBuf::from);
     let grace = match plist.exit_time_out.unwrap_or(DEFAULT_EXIT_TIMEOUT_SECS) {
-        // launchd reads 0 as "wait for ever".
-        0 => u32::MAX,
-        seconds => seconds,
+        // This asks launchd to wait for ever.
+        0 => LONGEST_EXIT_TIMEOUT_SECS,
+        seconds => seconds.min(LONGEST_EXIT_TIMEOUT_SECS),
     };
     Ok(Job {
         label: Some(plist.label),
@@ -107,6 +109,19 @@ fn explain(error: &plist::Error, bytes: &[u8]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_more_than_a_minute_to_stop_is_believed() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (asked, believed) in [(20, 20), (60, 60), (300, 60), (0, 60)] {
+            let keys = format!(
+                "<key>Label</key><string>a</string><key>ExitTimeOut</key><integer>{asked}</integer>"
+            );
+            std::fs::write(&file, format!("<plist><dict>{keys}</dict></plist>")).unwrap();
+            let job = read(file.path().try_into().unwrap()).unwrap();
+            assert_eq!(job.stop_grace, Some(Duration::from_secs(believed)));
+        }
+    }
 
     #[test]
     fn a_plist_that_cannot_be_used_is_explained_in_words() {

@@ -148,6 +148,7 @@ impl Unit {
                 span => span.parse().ok().map(SignedDuration::unsigned_abs),
             },
             manager_sockets: self.sockets(settings)?,
+            domain: None,
             manager_env,
             limits: Limit::all(|name, _| {
                 ["Soft", ""].map(|kind| match shown.get(&format!("Limit{name}{kind}")) {

@@ -1,6 +1,8 @@
 //! What must be true of live and its disks before any cutover. Nothing here writes.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::internal::{objection_to_restart, objection_to_swap};
@@ -10,22 +12,26 @@ use nsbx_core::{Error, Nsbx, Profile, Reason, Result, Sandbox, Settings, files};
 use rustix::fs::Access;
 
 use crate::process::{JobProcesses, RunningJob, running_job, strays};
-use crate::service::{BinarySetting, JobState, Service};
+use crate::service::{self, BinarySetting, JobState, Service};
 use crate::session::clients;
 use crate::store::{config, swap};
 use crate::{Cutover, Kind};
 
 /// The backup folder holds two backups, and a copy of what a failed version leaves.
 const COPIES_IN_BACKUP: u64 = 3;
+const SEARCHABLE_BY_OTHERS: u32 = 0o001;
 
 /// Reads live's job, and refuses if a variable points nsbx at a store that the job does not serve.
 pub(crate) fn discover(profile: &Profile, settings: &Settings) -> Result<Live> {
-    let live = Live::discover(profile, settings).map_err(as_refusal)?;
+    let mut live = Live::discover(profile, settings).map_err(as_refusal)?;
     if !live.serves_data_dir {
         let hint = format!("unset {}", profile.spec().live.override_vars.data_dir);
         return Err(Error::refusal(format!("live's job does not serve {}", live.data_dir), hint)
             .because(Reason::Profile));
     }
+    service::of(&live, profile, settings, None)?.complete(&mut live.job);
+    let chosen = profile.spec().live.stop_grace_secs.map(|secs| Duration::from_secs(secs.into()));
+    live.job.stop_grace = chosen.or(live.job.stop_grace);
     Ok(live)
 }
 
@@ -88,15 +94,18 @@ impl Preflight<'_> {
         Ok(cautions)
     }
 
-    /// A promote passes its sandbox, and needs live to be serving. A rollback may find live down.
+    /// A promote needs live to be serving, and passes its sandbox if it has one. A rollback may find live down.
     pub(crate) fn check_processes(&self, sandbox: Option<&Sandbox>) -> Result<Vec<String>> {
         let Self { plan, live, profile, service } = *self;
         let state = service.state().map_err(as_refusal)?;
-        let main = state.process();
+        if let JobState::Running(pid) = state {
+            Process::require_visible(pid).map_err(as_refusal)?;
+        }
+        let (main, is_promote) = (state.process(), plan.kind == Kind::Promote);
         let mut followed = JobProcesses::default();
         let job = followed.refresh(main);
         let running = match RunningJob::among(main, &job, live) {
-            Err(error) if sandbox.is_some() => return Err(as_refusal(error)),
+            Err(error) if is_promote => return Err(as_refusal(error)),
             found => found.ok(),
         };
         let daemon_args = running.as_ref().and_then(RunningJob::daemon_args);
@@ -106,7 +115,9 @@ impl Preflight<'_> {
         daemons.retain(|daemon| !own.contains(daemon) && daemon.is_alive());
         if let Some(running) = &running {
             running.require_job_on_disk(live, sandbox, profile, service)?;
-            sandbox.map_or(Ok(()), |_| running.require_binary_on_disk())?;
+            if is_promote {
+                running.require_binary_on_disk()?;
+            }
         }
         if job.iter().any(|process| process.pid == std::process::id()) {
             let message =
@@ -200,6 +211,21 @@ fn require_startable(Live { job, binary, .. }: &Live) -> Result<()> {
     };
     let missing = job.working_dir.iter().find(|dir| !dir.is_dir());
     missing.or(job.program.iter().find(cannot_run)).map_or(Ok(()), |path| Err(cannot_start(path)))
+}
+
+/// Refuses a binary below a folder that the job's user cannot enter. An empty name means root.
+pub(crate) fn require_in_reach(job: &str, user: &str, binary: &Utf8Path) -> Result<()> {
+    let is_root_only = |dir: &&Utf8Path| {
+        dir.metadata().is_ok_and(|dir| dir.uid() == 0 && dir.mode() & SEARCHABLE_BY_OTHERS == 0)
+    };
+    match binary.ancestors().skip(1).find(is_root_only) {
+        Some(dir) if !matches!(user, "" | "root" | "0") => Err(Error::refusal(
+            format!("{job} runs as {user}, who cannot enter {dir}"),
+            "set `live.install_dir` in the profile to a folder that all may read",
+        )
+        .because(Reason::Job)),
+        _ => Ok(()),
+    }
 }
 
 pub(crate) fn cannot_start(path: &Utf8Path) -> Error {

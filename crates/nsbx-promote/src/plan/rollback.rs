@@ -1,12 +1,13 @@
 //! Planning the way back from a finished cutover.
 
 use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_core::files::Record;
 use nsbx_core::internal::nearest;
 use nsbx_core::live::Live;
 use nsbx_core::{Error, ErrorKind, Nsbx, Profile, Reason, Result, Settings};
 
 use super::releases::Releases;
-use crate::journal::{BackupFolder, BackupRoot, Journal, Phase, unfinished};
+use crate::journal::{BackupFolder, BackupRoot, Journal, Phase, Secrets, unfinished};
 use crate::plan::preflight::{self, Preflight};
 use crate::plan::{Inputs, Source, as_refusal, recovery, rollback_command};
 use crate::service::{self, BinarySetting, DefinitionEdit, Service, definition, install};
@@ -69,11 +70,14 @@ fn profile_for(folder: BackupFolder<'_>, nsbx: &Nsbx) -> Result<Profile> {
 fn plan_undoing(
     nsbx: &Nsbx,
     profile: Profile,
-    live: Live,
+    mut live: Live,
     past: &Journal,
     options: &RollbackOptions,
 ) -> Result<Plan> {
     let (settings, data) = (nsbx.settings(), options.data);
+    // No domain holds a job that has been unloaded.
+    let domain_then = || Secrets::read(&past.folder().secrets()).ok()?.live.job.domain;
+    live.job.domain = live.job.domain.or_else(domain_then);
     let service = service::of(&live, &profile, settings, None)?;
     let (to, binary) = old_binary(past, &profile, settings)?;
     require_undoable(past, &live, &to, data)?;

@@ -13,6 +13,7 @@ use plist::Value;
 
 use super::cli::ManagerCli;
 use super::{BinarySetting, Commands, JobState, Service, plist_edit};
+use crate::plan::preflight;
 
 const NOT_LOADED: i32 = 3;
 /// This code covers many faults, among them a job that launchd has not finished removing.
@@ -20,6 +21,9 @@ const BOOTSTRAP_FAILED: i32 = 5;
 const IN_PROGRESS: i32 = 36;
 const ALREADY_IN_PROGRESS: i32 = 37;
 const NO_SUCH_SERVICE: i32 = 113;
+
+const SYSTEM: &str = "system";
+const EXIT_TIMEOUT: &str = "exit timeout";
 
 const BOOTSTRAP_ATTEMPTS: u32 = 10;
 /// Each pause between attempts is longer than the last by this much.
@@ -34,6 +38,7 @@ fn is_safe_label(label: &str) -> bool {
 pub(super) struct Launchd {
     label: String,
     uid: u32,
+    domain: String,
     plist: Utf8PathBuf,
     launchctl: ManagerCli,
 }
@@ -49,22 +54,45 @@ impl Launchd {
             .because(Reason::Job)
         })?;
         let uid = rustix::process::getuid().as_raw();
-        Ok(Self { label, uid, plist: plist.clone(), launchctl })
-    }
-
-    fn domain(&self) -> String {
-        format!("gui/{}", self.uid)
+        let domain = job.domain.clone().unwrap_or_else(|| format!("gui/{uid}"));
+        Ok(Self { label, uid, domain, plist: plist.clone(), launchctl })
     }
 
     fn target(&self) -> String {
-        format!("{}/{}", self.domain(), self.label)
+        format!("{}/{}", self.domain, self.label)
+    }
+
+    fn keys(&self) -> Result<plist::Dictionary> {
+        plist_edit::parse(&std::fs::read(&self.plist).at("read", &self.plist)?)
+    }
+
+    /// What launchd says of the label in a domain, if that holds it.
+    fn printed_in(&self, domain: &str) -> Option<String> {
+        let target = format!("{domain}/{}", self.label);
+        self.launchctl.query(&["print", &target]).ok()?.require_success().ok()
+    }
+
+    fn cautions(&self, keys: &plist::Dictionary, binary: &Utf8Path) -> Vec<String> {
+        let asked = keys.get("ExitTimeOut").and_then(Value::as_unsigned_integer);
+        let granted =
+            |asked| Some(asked).zip(number::<u64>(&self.printed_in(&self.domain)?, EXIT_TIMEOUT));
+        let cut_short = asked.and_then(granted).filter(|(asked, granted)| asked != granted);
+        let cut_short = cut_short.map(|(asked, granted)| {
+            format!("`ExitTimeOut` is {asked}, but launchd gives live {granted} s to stop")
+        });
+        let has_no_grants = (!binary.exists()).then(|| {
+            "macOS ties privacy grants, such as Full Disk Access, to a binary's path, and the new \
+             one has none"
+                .into()
+        });
+        cut_short.into_iter().chain(has_no_grants).collect()
     }
 
     fn bootstrap(&self) -> Result<()> {
         let mut attempt = 1;
         loop {
             let output =
-                self.launchctl.control(&["bootstrap", &self.domain(), self.plist.as_str()])?;
+                self.launchctl.control(&["bootstrap", &self.domain, self.plist.as_str()])?;
             match output.finished.code() {
                 Some(0) => return Ok(()),
                 Some(BOOTSTRAP_FAILED | ALREADY_IN_PROGRESS) if attempt < BOOTSTRAP_ATTEMPTS => {}
@@ -77,8 +105,7 @@ impl Launchd {
 
     /// `launchctl enable` and `disable` override the plist's own `Disabled`.
     fn require_enabled(&self, keys: &plist::Dictionary) -> Result<()> {
-        let listing =
-            self.launchctl.query(&["print-disabled", &self.domain()])?.require_success()?;
+        let listing = self.launchctl.query(&["print-disabled", &self.domain])?.require_success()?;
         let entry = format!("\"{}\" => ", self.label);
         let is_disabled = match listing.lines().find_map(|l| l.trim().strip_prefix(&entry)) {
             Some(state) => matches!(state, "disabled" | "true"),
@@ -123,17 +150,50 @@ fn is_true(keys: &plist::Dictionary, key: &str) -> bool {
     keys.get(key).and_then(Value::as_boolean) == Some(true)
 }
 
+/// The value on a line of `print` such as `pid = 12`.
+fn number<T: std::str::FromStr>(printed: &str, name: &str) -> Option<T> {
+    printed
+        .lines()
+        .find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(" = ")?.parse().ok())
+}
+
 impl Service for Launchd {
-    fn preflight(&self, _: BinarySetting<'_>, _: &Utf8Path) -> Result<Vec<String>> {
+    /// A label may be in several domains, and then the one that runs it is live's.
+    fn complete(&self, job: &mut Job) {
+        let domains = [format!("gui/{}", self.uid), format!("user/{}", self.uid), SYSTEM.into()];
+        for asked in &domains {
+            let Some(printed) = self.printed_in(asked) else { continue };
+            let is_running = number::<u32>(&printed, "pid").is_some();
+            if is_running || job.domain.is_none() {
+                // One domain may answer for another, which the first line then names.
+                let named = domains.iter().find(|it| printed.starts_with(&format!("{it}/")));
+                job.domain = Some(named.unwrap_or(asked).clone());
+                let granted = number(&printed, EXIT_TIMEOUT).filter(|seconds| *seconds > 0);
+                job.stop_grace = job.stop_grace.max(granted.map(Duration::from_secs));
+            }
+            if is_running {
+                break;
+            }
+        }
+    }
+
+    fn preflight(&self, _: BinarySetting<'_>, binary: &Utf8Path) -> Result<Vec<String>> {
         self.state().map_err(|cause| {
-            let message = format!("launchd's domain {} is out of reach", self.domain());
+            let message = format!("launchd's domain {} is out of reach", self.domain);
             let hint = "run this as live's user, who must be logged in at the desktop";
             Error::refusal(message, hint).because(Reason::Job).caused_by(cause)
         })?;
-        let keys = plist_edit::parse(&std::fs::read(&self.plist).at("read", &self.plist)?)?;
+        if self.domain == SYSTEM && self.uid != 0 {
+            let message = format!("only root can stop and start {}", self.target());
+            return Err(Error::refusal(message, "run this as root").because(Reason::Job));
+        }
+        let keys = self.keys()?;
         self.require_enabled(&keys)?;
         self.require_loadable(&keys)?;
-        Ok(Vec::new())
+        let user =
+            keys.get("UserName").and_then(Value::as_string).filter(|_| self.domain == SYSTEM);
+        preflight::require_in_reach(&self.label, user.unwrap_or_default(), binary)?;
+        Ok(self.cautions(&keys, binary))
     }
 
     fn definition_path(&self) -> Result<Utf8PathBuf> {
@@ -171,8 +231,7 @@ impl Service for Launchd {
 
     fn state(&self) -> Result<JobState> {
         let output = self.launchctl.query(&["print", &self.target()])?;
-        let mut lines = output.finished.stdout.lines();
-        let pid = lines.find_map(|line| line.trim().strip_prefix("pid = ")?.parse().ok());
+        let pid = number(&output.finished.stdout, "pid");
         match output.finished.code() {
             Some(0) => Ok(pid.map_or(JobState::Idle, JobState::Running)),
             Some(NO_SUCH_SERVICE) => Ok(JobState::Gone),
@@ -182,7 +241,7 @@ impl Service for Launchd {
 
     /// Apple does not promise this text's format, so it is used only to confirm other evidence.
     fn loaded_job(&self) -> Option<Invocation> {
-        let text = self.launchctl.query(&["print", &self.target()]).ok()?.require_success().ok()?;
+        let text = self.printed_in(&self.domain)?;
         let block = |name: &str| {
             let (_, rest) = text.split_once(&format!("\n\t{name} = {{\n"))?;
             Some(rest.lines().map_while(|line| line.strip_prefix("\t\t")))
@@ -199,9 +258,9 @@ impl Service for Launchd {
     }
 
     fn commands(&self) -> Commands {
-        let (domain, target) = (self.domain(), self.target());
+        let (domain, target) = (&self.domain, self.target());
         let print = self.launchctl.line(&["print", &target]);
-        let bootstrap = self.launchctl.line(&["bootstrap", &domain, self.plist.as_str()]);
+        let bootstrap = self.launchctl.line(&["bootstrap", domain, self.plist.as_str()]);
         Commands {
             main_pid: format!("{print} 2>/dev/null | sed -n 's/^[[:space:]]*pid = //p'"),
             stop: vec![

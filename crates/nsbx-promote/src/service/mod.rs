@@ -10,7 +10,7 @@ mod systemd;
 use std::io::PipeWriter;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::live::Live;
+use nsbx_core::live::{Job, Live};
 use nsbx_core::profile::spec::Manager;
 use nsbx_core::supervise::{Invocation, Process};
 use nsbx_core::{Error, Profile, Reason, Result, Settings};
@@ -75,6 +75,9 @@ pub(crate) struct Commands {
 }
 
 pub(crate) trait Service {
+    /// Adds to the job what only the manager knows, and will have forgotten once it is stopped.
+    fn complete(&self, _job: &mut Job) {}
+
     /// Refuses a job that could not be switched, stopped and started again. Returns cautions.
     fn preflight(&self, setting: BinarySetting<'_>, binary: &Utf8Path) -> Result<Vec<String>>;
 

@@ -1,7 +1,5 @@
 //! systemd: a drop-in, `stop` and `start`.
 
-use std::os::unix::fs::MetadataExt;
-
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::internal::{Properties, Unit};
 use nsbx_core::supervise::Process;
@@ -17,7 +15,6 @@ const DROP_IN: &str = "zz-nsbx.conf";
 const HEADER: &str = "# Written by `nsbx promote`, which changes the line that names the binary.";
 const PREFLIGHT_PROPERTIES: &str = "NeedDaemonReload,CanStart,CanStop,TriggeredBy,UpheldBy,KillMode,User,\
      ExecCondition,ExecStartPre,ExecStartPost,RequiredBy,BoundBy,ConsistsOf";
-const SEARCHABLE_BY_OTHERS: u32 = 0o001;
 
 pub(super) struct Systemd {
     unit: Unit,
@@ -63,28 +60,13 @@ impl Systemd {
         };
         Err(Error::refusal(format!("{} {problem}", self.unit.name()), hint).because(Reason::Job))
     }
-
-    fn require_runnable(&self, shown: &Properties, binary: &Utf8Path) -> Result<()> {
-        let user = shown.get("User");
-        let is_root_only = |dir: &&Utf8Path| {
-            dir.metadata().is_ok_and(|dir| dir.uid() == 0 && dir.mode() & SEARCHABLE_BY_OTHERS == 0)
-        };
-        match binary.ancestors().skip(1).find(is_root_only) {
-            Some(dir) if !matches!(user, "" | "root" | "0") => Err(Error::refusal(
-                format!("{} runs as {user}, who cannot enter {dir}", self.unit.name()),
-                "set `live.install_dir` in the profile to a folder that all may read",
-            )
-            .because(Reason::Job)),
-            _ => Ok(()),
-        }
-    }
 }
 
 impl Service for Systemd {
     fn preflight(&self, setting: BinarySetting<'_>, binary: &Utf8Path) -> Result<Vec<String>> {
         let shown = self.unit.show(PREFLIGHT_PROPERTIES, &self.settings)?;
         self.require_controllable(&shown)?;
-        self.require_runnable(&shown, binary)?;
+        preflight::require_in_reach(self.unit.name(), shown.get("User"), binary)?;
         require_start_programs(&shown)?;
         if let BinarySetting::Variable(name) = setting
             && self.unit.is_set_by_file(name, &self.settings)?

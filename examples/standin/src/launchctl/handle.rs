@@ -8,7 +8,7 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 use rustix::process::{Signal, kill_process_group};
 
-use super::own_domain;
+use super::domains;
 use super::script::{Script, Turn, Verb};
 use super::state::State;
 use crate::programs::make_dir;
@@ -22,6 +22,7 @@ use crate::{LABEL, Live, wait_for};
 pub struct Launchd {
     state: State,
     launchctl: Utf8PathBuf,
+    domain: String,
 }
 
 impl Launchd {
@@ -36,17 +37,31 @@ impl Launchd {
             .canonicalize()
             .and_then(|program| symlink(program, &launchctl))
             .unwrap_or_else(|error| panic!("cannot link {program} as {launchctl}: {error}"));
-        Self { state: State::new(&make_dir(home.as_ref())), launchctl }
+        let [domain, ..] = domains();
+        Self { state: State::new(&make_dir(home.as_ref())), launchctl, domain }
     }
 
-    /// `gui/UID`.
+    /// Makes the live job's domain the one of this kind: `gui`, `user` or `system`.
+    pub fn choose_domain(&mut self, kind: &str) {
+        self.domain =
+            domains().into_iter().find(|it| it.starts_with(kind)).expect("no such domain");
+    }
+
+    /// The label of each job that is loaded, in any domain.
+    pub fn labels(&self) -> Vec<String> {
+        let _no_call_meanwhile = self.state.lock();
+        let loaded = self.state.jobs().into_iter().filter(|job| job.is_loaded());
+        loaded.map(|job| job.label().to_owned()).collect()
+    }
+
+    /// The live job's domain, which is `gui/UID` at first.
     pub fn domain(&self) -> String {
-        own_domain()
+        self.domain.clone()
     }
 
-    /// `gui/UID/LABEL` for the live job.
+    /// `DOMAIN/LABEL` for the live job.
     pub fn service(&self) -> String {
-        format!("{}/{LABEL}", own_domain())
+        format!("{}/{LABEL}", self.domain)
     }
 
     /// Runs `launchctl`.
@@ -59,7 +74,7 @@ impl Launchd {
     /// Loads a `Live` that is laid out but not started, waits until it answers, and empties the
     /// call log.
     pub fn bootstrap(&self, live: &Live) {
-        let output = self.launchctl(&["bootstrap", &own_domain(), live.plist().as_str()]);
+        let output = self.launchctl(&["bootstrap", &self.domain, live.plist().as_str()]);
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         wait_for("live to answer", || {
             assert!(self.pid().is_some(), "live ended at boot:\n{}", live.log());
@@ -126,7 +141,7 @@ impl Launchd {
         self.edit_script(|script| script.spawn_is_pending = true);
     }
 
-    /// Takes the domain away, as over ssh with no desktop login, or gives it back. Jobs run on.
+    /// Takes `gui/UID` away, as over ssh with no desktop login, or gives it back. Jobs run on.
     pub fn set_domain_unavailable(&self, unavailable: bool) {
         self.edit_script(|script| script.domain_unavailable = unavailable);
     }

@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 /// A subcommand of `launchctl`.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub enum Verb {
-    /// `bootstrap gui/UID PLIST`.
+    /// `bootstrap DOMAIN PLIST`.
     Bootstrap,
-    /// `bootout gui/UID/LABEL`.
+    /// `bootout DOMAIN/LABEL`.
     Bootout,
-    /// `kickstart gui/UID/LABEL`.
+    /// `kickstart DOMAIN/LABEL`.
     Kickstart,
-    /// `print gui/UID/LABEL` and `print gui/UID`.
+    /// `print DOMAIN/LABEL` and `print DOMAIN`.
     Print,
-    /// `print-disabled gui/UID`.
+    /// `print-disabled DOMAIN`.
     PrintDisabled,
 }
 

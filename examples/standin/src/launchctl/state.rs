@@ -91,11 +91,13 @@ impl JobFiles {
     }
 
     /// Takes the lock that the supervisor holds for life. `None` if the job is already loaded.
-    pub(super) fn load(&self, plist: &[u8]) -> Option<File> {
+    pub(super) fn load(&self, domain: &str, plist: &[u8]) -> Option<File> {
         let lock = File::create(make_dir(&self.0).join("loaded")).expect("cannot create a lock");
         lock.try_lock().ok()?;
         self.set_pid(None);
+        self.set_runs(0);
         self.take_launch_request();
+        replace(&self.0.join("domain"), domain.as_bytes());
         replace(&self.definition(), plist);
         Some(lock)
     }
@@ -104,6 +106,23 @@ impl JobFiles {
         let Ok(lock) = File::open(self.0.join("loaded")) else { return false };
         // Unlocked by hand, since another thread's fork may keep the file open past its drop.
         lock.try_lock_shared().map(|()| lock.unlock()).is_err()
+    }
+
+    pub(super) fn is_loaded_in(&self, domain: &str) -> bool {
+        self.is_loaded() && fs::read_to_string(self.0.join("domain")).is_ok_and(|own| own == domain)
+    }
+
+    pub(super) fn label(&self) -> &str {
+        self.0.file_name().unwrap_or_default()
+    }
+
+    /// How often it has been launched since it was loaded.
+    pub(super) fn runs(&self) -> u32 {
+        fs::read_to_string(self.0.join("runs")).ok().and_then(|it| it.parse().ok()).unwrap_or(0)
+    }
+
+    pub(super) fn set_runs(&self, runs: u32) {
+        let _ = fs::write(self.0.join("runs"), runs.to_string());
     }
 
     pub(super) fn is_wanted(&self) -> bool {

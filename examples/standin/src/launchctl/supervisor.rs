@@ -54,6 +54,7 @@ impl Supervisor<'_> {
         let command = self.job.command(&self.state.home);
         self.child = command.and_then(|mut command| command.process_group(0).spawn()).ok();
         self.launched = Some(Instant::now());
+        self.files.set_runs(self.files.runs() + 1);
         self.files.set_pid(self.child.as_ref().map(Child::id));
     }
 

@@ -7,9 +7,10 @@ use rustix::process::getuid;
 
 use super::script::{Script, Verb};
 use super::state::{JobFiles, State};
-use super::{own_domain, supervisor};
+use super::{domains, supervisor};
 use crate::job::Job;
 
+const NOT_PERMITTED: u8 = 1;
 const NOT_LOADED: u8 = 3;
 const BOOTSTRAP_FAILED: u8 = 5;
 const IN_PROGRESS: u8 = 36;
@@ -44,10 +45,11 @@ impl<'a> Action<'a> {
     /// The action and its domain, or `None` for a forbidden call.
     fn parse(arguments: &[&'a str]) -> Option<(Self, &'a str)> {
         let [verb, target, rest @ ..] = arguments else { return None };
-        let (domain, label) = match target.match_indices('/').nth(1) {
-            Some((slash, _)) => (&target[..slash], &target[slash + 1..]),
-            None => (*target, ""),
-        };
+        let (domain, label) =
+            match target.match_indices('/').nth(usize::from(!target.starts_with("system"))) {
+                Some((slash, _)) => (&target[..slash], &target[slash + 1..]),
+                None => (*target, ""),
+            };
         let action = match (*verb, label, rest) {
             ("bootstrap", "", [plist]) => Self::Bootstrap { plist },
             ("bootout", label, []) if is_label(label) => Self::Bootout { label },
@@ -99,10 +101,10 @@ pub(super) fn call(state: &State, arguments: &[&str]) -> Result<(), Failure> {
     check_domain(&script, action.verb(), domain)?;
 
     match action {
-        Action::Bootstrap { plist } => bootstrap(state, &script, plist)?,
-        Action::Bootout { label } => bootout(state, label)?,
-        Action::Kickstart { label } => loaded(state, label)?.ask_to_launch(),
-        Action::PrintJob { label } => print_job(state, label)?,
+        Action::Bootstrap { plist } => bootstrap(state, &script, domain, plist)?,
+        Action::Bootout { label } => bootout(state, domain, label)?,
+        Action::Kickstart { label } => loaded(state, domain, label)?.ask_to_launch(),
+        Action::PrintJob { label } => print_job(state, domain, label)?,
         Action::PrintDomain => println!("{domain} = {{\n\ttype = login\n}}"),
         Action::PrintDisabled => print_disabled(&script),
     }
@@ -110,16 +112,21 @@ pub(super) fn call(state: &State, arguments: &[&str]) -> Result<(), Failure> {
 }
 
 fn check_domain(script: &Script, verb: Verb, domain: &str) -> Result<(), Failure> {
+    let [gui, user, system] = domains();
+    let exists =
+        domain == user || domain == system || (domain == gui && !script.domain_unavailable);
     let code = match verb {
-        _ if !script.domain_unavailable && domain == own_domain() => return Ok(()),
+        Verb::Print | Verb::PrintDisabled if exists => return Ok(()),
         Verb::Print | Verb::PrintDisabled => NO_SUCH_DOMAIN,
+        _ if domain == system && !getuid().is_root() => NOT_PERMITTED,
+        _ if exists => return Ok(()),
         Verb::Bootstrap if !script.domain_unavailable => BOOTSTRAP_FAILED,
         Verb::Bootstrap | Verb::Bootout | Verb::Kickstart => DOMAIN_UNSUPPORTED,
     };
     Err(failure(code, format!("the domain {domain} is not available")))
 }
 
-fn bootstrap(state: &State, script: &Script, path: &str) -> Result<(), Failure> {
+fn bootstrap(state: &State, script: &Script, domain: &str, path: &str) -> Result<(), Failure> {
     let failed =
         |reason: &dyn std::fmt::Display| failure(BOOTSTRAP_FAILED, format!("{path}: {reason}"));
     let file = fs::metadata(path).map_err(|error| failed(&error))?;
@@ -134,14 +141,16 @@ fn bootstrap(state: &State, script: &Script, path: &str) -> Result<(), Failure> 
     if job.disabled || script.disabled.contains(&job.label) {
         return Err(failed(&"the job is disabled"));
     }
-    let lock =
-        state.job(&job.label).load(&plist).ok_or_else(|| failed(&"the job is still loaded"))?;
+    let lock = state
+        .job(&job.label)
+        .load(domain, &plist)
+        .ok_or_else(|| failed(&"the job is still loaded"))?;
     supervisor::spawn(&job.label, lock).map_err(|error| failed(&error))
 }
 
-fn bootout(state: &State, label: &str) -> Result<(), Failure> {
+fn bootout(state: &State, domain: &str, label: &str) -> Result<(), Failure> {
     let job = state.job(label);
-    if !job.is_loaded() {
+    if !job.is_loaded_in(domain) {
         Err(failure(NOT_LOADED, format!("{label} is not loaded")))
     } else if job.ask_to_stop() {
         Ok(())
@@ -150,14 +159,14 @@ fn bootout(state: &State, label: &str) -> Result<(), Failure> {
     }
 }
 
-fn loaded(state: &State, label: &str) -> Result<JobFiles, Failure> {
-    let job = Some(state.job(label)).filter(JobFiles::is_loaded);
+fn loaded(state: &State, domain: &str, label: &str) -> Result<JobFiles, Failure> {
+    let job = Some(state.job(label)).filter(|job| job.is_loaded_in(domain));
     job.ok_or_else(|| failure(NO_SUCH_SERVICE, format!("there is no service {label}")))
 }
 
-fn print_job(state: &State, label: &str) -> Result<(), Failure> {
-    let job = loaded(state, label)?;
-    println!("{}/{label} = {{\n\ttype = LaunchAgent", own_domain());
+fn print_job(state: &State, domain: &str, label: &str) -> Result<(), Failure> {
+    let job = loaded(state, domain, label)?;
+    println!("{domain}/{label} = {{\n\ttype = LaunchAgent\n\truns = {}", job.runs());
     if let Ok(definition) = plist::from_file::<_, Job>(job.definition()) {
         print!("{}", definition.printed());
     }

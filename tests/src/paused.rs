@@ -17,8 +17,8 @@ pub struct Paused {
 }
 
 impl Paused {
-    /// Runs nsbx up to its `step`th step. `None` means that it ended before that.
-    pub fn at(world: &World, step: usize, args: &[&str]) -> Option<Self> {
+    /// Runs nsbx up to the step with this number or title. `None` means that it ended before that.
+    pub fn at(world: &World, step: impl std::fmt::Display, args: &[&str]) -> Option<Self> {
         let mut command = world.program(built("nsbx-under-test"));
         command.args(args).env("NSBX_TEST_FAULT", format!("pause@{step}")).process_group(0);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

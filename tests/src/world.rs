@@ -50,6 +50,12 @@ impl World {
             std::env::var("NSBX_TEST_BIN").map_or_else(|_| built("nsbx-under-test"), Into::into);
         std::os::unix::fs::symlink(binary, world.bin().join("nsbx")).unwrap();
 
+        if cfg!(target_os = "macos") {
+            // No test may reach the real launchd by chance.
+            let launchctl = world.bin().join("launchctl");
+            std::os::unix::fs::symlink(built("launchctl-under-test"), launchctl).unwrap();
+        }
+
         world.set("HOME", world.home());
         world.set("PATH", format!("{}:{}", world.bin(), std::env::var("PATH").unwrap()));
         for (name, value) in [

@@ -1,4 +1,4 @@
-//! What `promote` and `rollback` share: the approval flag, and carrying out a plan.
+//! What `promote` and `rollback` share: the approval flag, and carrying out or rehearsing a plan.
 
 mod describe;
 
@@ -11,7 +11,7 @@ use nsbx_promote::{Approval, Kind, Outcome, Plan, Watcher};
 use serde_json::json;
 use signal_hook::consts::{SIGTSTP, SIGTTOU};
 
-use self::describe::{describe_plan, describe_report};
+use self::describe::{describe_plan, describe_rehearsal, describe_report};
 pub(crate) use self::describe::{describe_source, describe_undo};
 use crate::{Context, Exit};
 
@@ -58,6 +58,13 @@ impl ApprovalFlag {
         let _ = console.print(&value, || describe_report(&cutover, &report));
         Ok(exit)
     }
+}
+
+pub(crate) fn rehearse(plan: &Plan, context: &Context) -> Result<Exit> {
+    let (rehearsal, cutover) = (plan.rehearse(&watcher()?)?, plan.cutover());
+    let value = json!({"dry_run": true, "plan": cutover, "report": null, "rehearsal": rehearsal});
+    context.console.print(&value, || describe_rehearsal(cutover, &rehearsal))?;
+    Ok(if rehearsal.failure.is_none() { Exit::DONE } else { Exit::ROLLED_BACK })
 }
 
 fn watcher() -> Result<Watcher> {

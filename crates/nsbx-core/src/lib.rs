@@ -64,6 +64,7 @@ pub use crate::sandbox::{
 };
 pub use crate::supervise::{FenceReport, Protection, Stopped};
 pub use crate::workflows::dev::{Dev, DevDownOptions, DevOptions, DevRemoved};
+pub use crate::workflows::doctor::self_test::SelfTest;
 pub use crate::workflows::doctor::{Correction, Diagnosis, Finding, Severity};
 pub use crate::workflows::init::{JobSource, ProfileDraft};
 
@@ -92,9 +93,11 @@ pub mod internal {
     pub use crate::daemon::items::stable::is_stable_field;
     pub use crate::daemon::queries::{fetch_whole, text_of};
     pub use crate::daemon::recording::{Exchange, Keys, Recording};
-    pub use crate::live::launchd::plist_path;
+    pub use crate::live::launchd::{NO_SUCH_SERVICE, plist_path};
     pub use crate::live::program::{Code, Program};
     pub use crate::live::questions::{objection_to_restart, objection_to_swap};
     pub use crate::live::systemd::{Properties, QUESTION_LIMIT, Unit};
+    pub use crate::sandbox::throwaway::{Throwaway, ThrowawayJob};
     pub use crate::sandbox::{BuiltSource, Workspace};
+    pub use crate::workflows::doctor::self_test::subject::attempt;
 }

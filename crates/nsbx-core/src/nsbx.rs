@@ -10,10 +10,11 @@ use crate::live::{Live, Protected, Reserve};
 use crate::profile::Profile;
 use crate::sandbox::{
     Collected, CreateOptions, Entry, GcOptions, Isolation, Sandbox, Scratch, TempSandbox,
-    all_protected, create, disk_watcher, gc, registry, temporary,
+    all_protected, create, disk_watcher, gc, registry, temporary, throwaway,
 };
 use crate::workflows::dev::{Dev, DevDownOptions, DevOptions, DevRemoved};
 use crate::workflows::doctor::Diagnosis;
+use crate::workflows::doctor::self_test::{self, SelfTest};
 use crate::workflows::init::{JobSource, ProfileDraft};
 use crate::workflows::{dev, doctor, init};
 
@@ -70,7 +71,10 @@ impl Nsbx {
     /// What it takes to make a [`Fork`](crate::Fork) with no sandbox. It refuses a state root that
     /// overlaps `live`, and a missing fence that the profile demands.
     pub fn isolation(&self, profile: Profile, live: Live) -> Result<Isolation> {
-        Isolation::new(&self.root, profile, live)
+        match live.throwaway_folder() {
+            Some(dir) => throwaway::isolation_of(&self.root, &live, dir),
+            None => Isolation::new(&self.root, profile, live),
+        }
     }
 
     /// What keeps work from taking the disk space that `live` needs.
@@ -82,6 +86,12 @@ impl Nsbx {
     #[doc(hidden)]
     pub fn watch_disk(&self, sandbox_dir: &Utf8Path, store: &Utf8Path) -> Result<()> {
         disk_watcher::watch_sandbox(&self.root, sandbox_dir, store)
+    }
+
+    /// The work of the hidden command that a rehearsal's job runs. It replaces this process.
+    #[doc(hidden)]
+    pub fn run_throwaway(&self) -> Result<std::convert::Infallible> {
+        throwaway::become_daemon(&self.root)
     }
 
     /// A temporary folder with room for `bytes`, for a program that has no sandbox at hand.
@@ -194,6 +204,12 @@ impl Nsbx {
     /// Whatever is wrong comes back as a finding. The only error is a cancellation.
     pub fn doctor(&self, sandbox: Option<&Sandbox>) -> Result<Diagnosis> {
         doctor::diagnose(&self.root, sandbox)
+    }
+
+    /// Tries each mechanism of this platform on scratch files and ports. It needs no live daemon,
+    /// but it needs [`Settings::nsbx_program`]. Whatever does not work comes back as a finding.
+    pub fn self_test(&self) -> Result<SelfTest> {
+        self_test::run(&self.root, self.scratch(0)?.path())
     }
 
     /// Drafts a profile for the job at `source`. With none, the built-in profile's job is used if

@@ -1,4 +1,4 @@
-//! The detached process that undoes a cutover if nsbx dies during it.
+//! The detached process that undoes a cutover, or removes a rehearsal's job, if nsbx dies.
 
 use std::ffi::OsString;
 use std::io::{self, PipeWriter, Read};
@@ -8,7 +8,7 @@ use std::{fs, thread};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::files::{IoContext, Lock, Record};
-use nsbx_core::supervise::{ProcessTree, detach, poll_until};
+use nsbx_core::supervise::{Process, ProcessTree, detach, poll_until};
 use nsbx_core::{Error, ErrorKind, Nsbx, Result, files};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,8 @@ use crate::{Report, undo};
 const READY_LIMIT: Duration = Duration::from_secs(60);
 /// How long a `launchctl` or `systemctl` that outlived nsbx may take to end.
 const LAST_COMMAND_LIMIT: Duration = Duration::from_secs(10);
+const SWEEPS: u32 = 10;
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(1);
 const NAME: &str = "the watcher";
 
 /// How to start the watcher: a program that calls [`watch`].
@@ -41,6 +43,22 @@ impl Record for WatcherReady {
     const FORMAT: u32 = 1;
 }
 
+/// This stands in a rehearsal's folder where a cutover's has its journal.
+#[derive(Serialize, Deserialize)]
+struct Rehearsing {
+    nsbx_process: ProcessTree,
+}
+
+impl Record for Rehearsing {
+    const FORMAT: u32 = 1;
+}
+
+impl Rehearsing {
+    fn path(folder: &Utf8Path) -> Utf8PathBuf {
+        folder.join("rehearsing.json")
+    }
+}
+
 pub(crate) fn recorded_process(folder: BackupFolder<'_>) -> Option<ProcessTree> {
     WatcherReady::read(&folder.watcher()).ok().map(|ready| ready.process)
 }
@@ -57,6 +75,16 @@ impl Watcher {
         args: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Self {
         Self { program: program.into(), args: args.into_iter().map(Into::into).collect() }
+    }
+
+    /// Starts one watcher for all of a rehearsal, whose scratch folder is `folder`.
+    pub(crate) fn spawn_for_rehearsal(
+        &self,
+        nsbx: &Nsbx,
+        folder: &Utf8Path,
+    ) -> Result<RunningWatcher> {
+        Rehearsing { nsbx_process: this_process()? }.write_unsynced(&Rehearsing::path(folder))?;
+        self.spawn(nsbx, folder)
     }
 
     /// Starts the watcher, and waits until it has read the journal and found the service manager.
@@ -79,11 +107,11 @@ impl Watcher {
             .spawn()
             .at("start the watcher", &self.program)?;
 
-        let mut running = RunningWatcher { child, watcher_pipe, log: log_path };
+        let (pid, process) = (child.id(), Process::find(child.id()));
+        let running = RunningWatcher { child: Some(child), process, watcher_pipe, log: log_path };
         let ready = poll_until(READY_LIMIT, || {
             running.require_alive()?;
-            Ok(recorded_process(BackupFolder(folder))
-                .filter(|ready| ready.leader.pid == running.child.id()))
+            Ok(recorded_process(BackupFolder(folder)).filter(|ready| ready.leader.pid == pid))
         })?;
         if ready.is_none() {
             let error = running.failure("did not become ready");
@@ -96,7 +124,9 @@ impl Watcher {
 
 /// If this is dropped, as in a panic, the pipe closes and the watcher undoes the cutover.
 pub(crate) struct RunningWatcher {
-    child: Child,
+    /// This is `None` in a handle that is only shared.
+    child: Option<Child>,
+    process: Option<Process>,
     watcher_pipe: PipeWriter,
     log: Utf8PathBuf,
 }
@@ -106,18 +136,30 @@ impl RunningWatcher {
         self.watcher_pipe.try_clone().at("reach the watcher of", &self.log)
     }
 
-    pub(crate) fn require_alive(&mut self) -> Result<()> {
-        match self.child.try_wait() {
-            Ok(None) => Ok(()),
-            _ => Err(self.failure("has ended")),
+    /// A handle through which the watcher cannot be killed.
+    pub(crate) fn shared(&self) -> Result<Self> {
+        Ok(Self {
+            child: None,
+            process: self.process,
+            watcher_pipe: self.pipe()?,
+            log: self.log.clone(),
+        })
+    }
+
+    pub(crate) fn require_alive(&self) -> Result<()> {
+        match self.process.is_some_and(Process::is_alive) {
+            true => Ok(()),
+            false => Err(self.failure("has ended")),
         }
     }
 
     /// Call this with the lock held, so that the watcher cannot have begun anything.
     pub(crate) fn kill(mut self) {
-        // These fail only if it has already ended.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        if let Some(child) = &mut self.child {
+            // These fail only if it has already ended.
+            let _ = child.kill();
+            let _ = child.wait();
+        }
     }
 
     fn failure(&self, what: &str) -> Error {
@@ -137,7 +179,11 @@ pub fn watch(
     mut watcher_pipe: impl Read + Send + 'static,
 ) -> Result<Option<Report>> {
     let nsbx = nsbx.uninterruptible();
-    let nsbx_process = Session::load(&nsbx, folder, None)?.journal.nsbx_process;
+    let rehearsing = Rehearsing::read_if_present(&Rehearsing::path(folder))?;
+    let nsbx_process = match &rehearsing {
+        Some(rehearsing) => rehearsing.nsbx_process.clone(),
+        None => Session::load(&nsbx, folder, None)?.journal.nsbx_process,
+    };
     WatcherReady { process: this_process()? }.write_unsynced(&BackupFolder(folder).watcher())?;
 
     // The pipe closes once nsbx and every command that it started have ended.
@@ -146,6 +192,14 @@ pub fn watch(
         Ok((reader.is_finished() || !nsbx_process.is_running()).then_some(()))
     })?;
     poll_until(LAST_COMMAND_LIMIT, || Ok(reader.is_finished().then_some(())))?;
+    if rehearsing.is_some() {
+        // Another command may be sweeping it, or the manager may be out of reach for a moment.
+        for _ in 0..SWEEPS {
+            nsbx.sweep();
+            poll_until(BETWEEN_SWEEPS, || Ok((!folder.exists()).then_some(())))?;
+        }
+        return Ok(None);
+    }
 
     let backups = BackupRoot::containing(folder);
     let _lock = Lock::take(&backups.lock_path(), "live", nsbx.reporter())?;

@@ -87,6 +87,8 @@ fn upgrade<D: Database>(
         workload.finish().assert_served_by(live);
         outcome
     };
+    losing_no_write(&["promote", "next", "--rehearse"]);
+    assert_eq!(version(live), old);
     losing_no_write(&["promote", "next", APPROVE]);
     assert_eq!(version(live), new);
     assert!(systemd.running("db").starts_with(world.home()));

@@ -1,7 +1,7 @@
 //! `doctor`, against stand-ins that break each assumption of the built-in profile.
 
 use nsbx_standin::Live;
-use nsbx_tests::World;
+use nsbx_tests::{Production, World, set_mode};
 use serde_json::{Value, json};
 
 fn subjects(report: &Value, severity: &str) -> Vec<String> {
@@ -163,4 +163,43 @@ fn the_example_profile_fits_real_etcd() {
     let _live = nsbx_tests::etcd::start(&mut world, 10_000);
     world.nsbx(&["up", "a"]).ok();
     world.nsbx(&["doctor", "a"]).ok().says("written, and read back").never_says("fix:");
+}
+
+#[test]
+fn what_a_promote_would_refuse_is_said_before_there_is_a_sandbox() {
+    let prod = Production::bare(|live| live, |_| ());
+    prod.world.nsbx(&["doctor"]).ok().says("allow a promote");
+    set_mode(prod.live.plist(), 0o664);
+    prod.edit_plist(
+        "<key>ENGRAM_PORT</key>",
+        "<key>NEW</key><string>1</string><key>ENGRAM_PORT</key>",
+    );
+    let warned = prod.world.nsbx(&["doctor"]).ok().never_says("allow a promote");
+    warned.says("owner or mode").says("is not the job that is running");
+    assert!(prod.launchd.calls().iter().all(|call| call.starts_with("print")));
+    assert!(!prod.backups().exists());
+}
+
+#[test]
+fn the_self_test_needs_no_live_names_nothing_private_and_leaves_nothing() {
+    let world = World::of_ordinary_user();
+    let report = world.json(&["doctor", "--self-test"]);
+    let passed = subjects(&report, "ok");
+    for subject in ["cloning", "process identity", "port owner", "open files", "memory", "stopping"]
+    {
+        assert!(passed.contains(&subject.into()), "{subject}: {report:#}");
+    }
+    let text = world.nsbx(&["doctor", "--self-test"]).ok().says(env!("CARGO_PKG_VERSION"));
+    text.never_says(world.dir().as_str());
+    assert_eq!(world.root().join(".nsbx-scratch").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+#[ignore = "needs Landlock ABI 9, or sandbox-exec"]
+fn the_self_test_sees_each_protection_deny() {
+    let report = World::new().json(&["doctor", "--self-test"]);
+    let passed = subjects(&report, "ok");
+    for protection in ["files", "ports", "sockets", "signals", "manager", "daemons"] {
+        assert!(passed.contains(&format!("fence: {protection}")), "{protection}: {report:#}");
+    }
 }

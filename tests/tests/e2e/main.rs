@@ -68,6 +68,7 @@ mod recording;
 mod redis;
 mod reference;
 mod refresh;
+mod rehearsal;
 mod replay;
 mod run;
 mod snapshot;

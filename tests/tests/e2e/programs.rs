@@ -74,7 +74,7 @@ fn upgrade(make: fn(&World, &str, &str) -> Utf8PathBuf, command: fn(&str, &str) 
     world.nsbx(&["create", "next", "--binary", candidate.as_str()]).ok();
     assert_eq!(greeting(world.library().open("next").unwrap().port()), "new");
     world.record_pass("next");
-    world.nsbx(&["promote", "next"]).ok();
+    world.nsbx(&["promote", "next", "--rehearse"]).ok();
 
     let entry = fs::read(&candidate).unwrap();
     assert_eq!(fs::read(make(&world, "newer", "new")).unwrap(), entry);

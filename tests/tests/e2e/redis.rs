@@ -38,6 +38,7 @@ fn an_accepted_one_way_upgrade_goes_back_by_its_backup() {
 
     let plan = world.nsbx(&["promote", "next"]).ok().says("version 12");
     plan.says("going back means the backup").says("loses all that is written after the cutover");
+    world.nsbx(&["promote", "next", "--rehearse"]).ok();
     let way_back = world.json(&["promote", "next", APPROVE])["plan"]["way_back"].take();
     assert!(way_back.as_str().unwrap().contains("--data"), "{way_back}");
     assert!(live.version().contains(":7.4.") && live.insert("later").is_some());

@@ -9,6 +9,8 @@ use nsbx_tests::{
     APPROVE, Outcome, Paused, Run, Systemd, World, Wrapper, etcd, on_path, repository, standin,
 };
 
+use crate::rehearsal::{REHEARSE, kill_at_steps, leaving_nothing};
+
 const PROMOTE: [&str; 3] = ["promote", "next", APPROVE];
 
 /// Real etcd, but on live's store it is killed two seconds after each start.
@@ -88,6 +90,25 @@ fn etcd_is_promoted_and_rolled_back_under_load() {
     live.losing_no_write(|| live.world.nsbx(&["rollback", APPROVE])).ok();
     assert_eq!(live.systemd.running("etcd"), on_path("etcd").canonicalize_utf8().unwrap());
     assert!(!live.drop_in().exists());
+}
+
+#[test]
+#[ignore = "needs root, systemd and etcd"]
+fn a_cutover_of_etcd_is_rehearsed_and_no_unit_is_left_even_after_a_kill() {
+    let live = Etcd::start();
+    live.world.nsbx(&["create", "next"]).ok();
+    live.world.record_pass("next");
+    let process = || live.systemd.systemctl(&["show", "-p", "MainPID", "etcd"]).ok().stdout;
+    let before = process();
+    let is_as_before = || {
+        live.systemd.systemctl(&["list-units", "--all"]).ok().never_says("nsbx-rehearsal");
+        assert_eq!(process(), before);
+    };
+    let rehearsed = leaving_nothing(&live.world, || live.world.nsbx(&REHEARSE));
+    rehearsed.ok().says("downtime to expect");
+    is_as_before();
+    let killed_at = kill_at_steps(&live.world, 3, is_as_before);
+    assert!(killed_at.len() > 6, "{killed_at:?}");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::{Context, Exit};
 
 /// Check the machine, live's definition and the profile
 ///
-/// With a name, it also tries each request of the profile on a throwaway fork of that sandbox, and
+/// It runs the checks of `promote` that only read. With a name, it also tries each request of the profile on a throwaway fork of that sandbox, and
 /// prints the profile lines that fix a mismatch. Live gets the counts request and nothing else.
 ///
 /// It exits with 1 if it finds a problem. Warnings leave the exit code at 0.
@@ -16,30 +16,53 @@ use crate::{Context, Exit};
 Examples:
   nsbx doctor                             Before the first sandbox
   nsbx doctor trial                       Does the profile fit the daemon?
-  nsbx doctor trial --profile fixed.toml  Try a profile before applying it")]
+  nsbx doctor trial --profile fixed.toml  Try a profile before applying it
+  nsbx doctor --self-test                 Does nsbx itself work on this machine?")]
 pub(crate) struct Doctor {
     /// The sandbox to fork
     name: Option<String>,
+    /// Try cloning, the fence and the reading of processes on scratch files and ports, and print a
+    /// report for a bug report
+    #[arg(long, conflicts_with = "name")]
+    self_test: bool,
 }
 
 impl Doctor {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        if self.self_test {
+            let test = context.nsbx.self_test()?;
+            let text =
+                || format!("{}\n\n{}", test.platform, describe_findings(&test.findings, None));
+            return context.console.print(&test, text).map(|_| exit_for(&test.findings));
+        }
         let sandbox = self.name.as_deref().map(|name| context.nsbx.open(name)).transpose()?;
         let mut diagnosis = context.nsbx.doctor(sandbox.as_ref())?;
-        diagnosis.findings.insert(0, nsbx_promote::finding(&context.nsbx));
+        diagnosis.findings.splice(..0, nsbx_promote::findings(&context.nsbx, sandbox.as_ref()));
         context.console.print(&diagnosis, || describe(&diagnosis, self.name.as_deref()))?;
-        Ok(if diagnosis.count(Severity::Problem) == 0 { Exit::DONE } else { Exit::FAILED })
+        Ok(exit_for(&diagnosis.findings))
     }
 }
 
-fn describe(diagnosis: &Diagnosis, name: Option<&str>) -> String {
-    let rows = diagnosis.findings.iter().flat_map(|finding| rows(finding, &diagnosis.fence));
-    let tally = |severity, noun: &str| match diagnosis.count(severity) {
+fn count(findings: &[Finding], severity: Severity) -> usize {
+    findings.iter().filter(|finding| finding.severity == severity).count()
+}
+
+fn exit_for(findings: &[Finding]) -> Exit {
+    if count(findings, Severity::Problem) == 0 { Exit::DONE } else { Exit::FAILED }
+}
+
+fn describe_findings(findings: &[Finding], fence: Option<&FenceReport>) -> String {
+    let rows = findings.iter().flat_map(|finding| rows(finding, fence));
+    let tally = |severity, noun: &str| match count(findings, severity) {
         1 => format!("1 {noun}"),
         count => format!("{count} {noun}s"),
     };
     let (problems, warnings) =
         (tally(Severity::Problem, "problem"), tally(Severity::Warning, "warning"));
+    format!("{}\n\n{problems}, {warnings}", text::table(&[], rows))
+}
+
+fn describe(diagnosis: &Diagnosis, name: Option<&str>) -> String {
     let next = match (&diagnosis.correction, name) {
         (Some(correction), Some(name)) => how_to_apply(correction, name),
         (_, None) if diagnosis.count(Severity::Problem) == 0 => {
@@ -47,10 +70,10 @@ fn describe(diagnosis: &Diagnosis, name: Option<&str>) -> String {
         }
         _ => String::new(),
     };
-    format!("{}\n\n{problems}, {warnings}\n{next}", text::table(&[], rows))
+    format!("{}\n{next}", describe_findings(&diagnosis.findings, Some(&diagnosis.fence)))
 }
 
-fn rows(finding: &Finding, fence: &FenceReport) -> Vec<Vec<String>> {
+fn rows(finding: &Finding, fence: Option<&FenceReport>) -> Vec<Vec<String>> {
     let severity = match finding.severity {
         Severity::Ok => paint(GOOD, "ok"),
         Severity::Warning => paint(WARNING, "warning"),
@@ -58,7 +81,7 @@ fn rows(finding: &Finding, fence: &FenceReport) -> Vec<Vec<String>> {
     };
     let output = finding.output.iter().flat_map(|output| output.lines());
     let details = (output.map(|line| paint(FAINT, line)))
-        .chain((finding.subject == "fence").then(|| protections(fence)).into_iter().flatten())
+        .chain(fence.filter(|_| finding.subject == "fence").map(protections).into_iter().flatten())
         .chain(finding.fix.iter().map(|line| labelled(ACCENT, "fix:", line)))
         .chain(finding.hint.iter().map(|hint| labelled(ACCENT, "hint:", hint)));
     let first = vec![severity, finding.subject.clone(), finding.message.clone()];

@@ -26,7 +26,9 @@ mod refresh;
 mod reset;
 mod rollback;
 mod run;
+mod run_throwaway;
 mod runs;
+mod self_test_subject;
 mod status;
 mod ttl;
 mod up;
@@ -86,6 +88,8 @@ commands! {
     Gc(gc::Gc),
     WatchCutover(watch_cutover::WatchCutover),
     WatchDisk(watch_disk::WatchDisk),
+    RunThrowaway(run_throwaway::RunThrowaway),
+    SelfTestSubject(self_test_subject::SelfTestSubject),
     Mcp(mcp::Mcp),
     Doctor(doctor::Doctor),
     Init(init::Init),
@@ -95,8 +99,11 @@ commands! {
 
 /// Some commands deal with an unfinished cutover themselves, and nobody reads a watcher's warnings.
 pub(crate) fn warns_of_unfinished_cutover(command: &Command) -> bool {
-    use Command::{Doctor, Promote, Rollback, WatchCutover, WatchDisk};
-    !matches!(command, Promote(_) | Rollback(_) | Doctor(_) | WatchCutover(_) | WatchDisk(_))
+    use Command::{Doctor, Promote, Rollback, RunThrowaway, WatchCutover, WatchDisk};
+    !matches!(
+        command,
+        Promote(_) | Rollback(_) | Doctor(_) | WatchCutover(_) | WatchDisk(_) | RunThrowaway(_)
+    )
 }
 
 /// clap does not parse the trailing words of `run`, and `--json` may be among them.

@@ -3,7 +3,7 @@ use nsbx_core::Result;
 use nsbx_promote::{PromoteOptions, plan_promote};
 
 use crate::args::RequiredName;
-use crate::cutover::ApprovalFlag;
+use crate::cutover::{self, ApprovalFlag};
 use crate::{Context, Exit};
 
 /// Cut live over to a sandbox's validated binary; a dry run unless approved
@@ -14,6 +14,7 @@ use crate::{Context, Exit};
 #[command(after_help = "\
 Examples:
   nsbx promote trial                                      Print the plan, and change nothing
+  nsbx promote trial --rehearse                           Try it and its rollback on a throwaway job
   nsbx promote trial --i-approve-prod-cutover             Ship the binary
   nsbx promote trial --migrate --i-approve-prod-cutover   Ship the rehearsed migration too
   nsbx promote trial --data --i-approve-prod-cutover      Ship the sandbox's data too")]
@@ -35,6 +36,9 @@ pub(crate) struct Promote {
     /// A note for `nsbx history`
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
+    /// Run the cutover and its rollback on a throwaway job and a copy of the store, and time them
+    #[arg(long, conflicts_with = "i_approve_prod_cutover")]
+    rehearse: bool,
     #[command(flatten)]
     approval: ApprovalFlag,
 }
@@ -48,6 +52,9 @@ impl Promote {
         options.allow_revert = self.allow_revert;
         options.reason = self.reason;
         let sandbox = context.nsbx.open(&self.sandbox.name)?;
+        if self.rehearse {
+            return cutover::rehearse(&plan_promote(&sandbox, &options)?, context);
+        }
         self.approval.show_and_execute(|| plan_promote(&sandbox, &options), context)
     }
 }

@@ -1,9 +1,9 @@
 //! Plans and reports as text.
 
 use nsbx_core::Provenance;
-use nsbx_promote::{Binary, Cutover, Kind, Outcome, Release, Report};
+use nsbx_promote::{Binary, Cutover, Kind, Outcome, Rehearsal, Release, Report};
 
-use crate::text::{ACCENT, BAD, WARNING, counts, fields, labelled, paint};
+use crate::text::{ACCENT, BAD, GOOD, WARNING, counts, fields, labelled, paint};
 
 pub(super) fn describe_plan(plan: &Cutover) -> String {
     let binary = |binary: &Binary| format!("{} (sha256 {})", binary.path, binary.sha256);
@@ -66,6 +66,24 @@ pub(super) fn describe_report(plan: &Cutover, report: &Report) -> String {
     }
     rows.extend(report.displaced.iter().map(|store| ("kept", store.to_string())));
     format!("{headline}\n{}", fields(rows))
+}
+
+pub(super) fn describe_rehearsal(plan: &Cutover, rehearsal: &Rehearsal) -> String {
+    let mut lines = vec![match &rehearsal.failure {
+        None => paint(GOOD, "The cutover and its rollback both worked on a throwaway job."),
+        Some(failure) => format!("{} on the copy, {failure}", paint(BAD, "The rehearsal failed:")),
+    }];
+    lines.extend(rehearsal.log.iter().flat_map(|log| log.lines()).map(|line| format!("  {line}")));
+    let times = [
+        ("downtime to expect", rehearsal.downtime_ms),
+        ("for a rollback", rehearsal.rollback_downtime_ms),
+    ];
+    let times = times.into_iter().filter_map(|(name, ms)| Some((name, format!("{} ms", ms?))));
+    let left_out = rehearsal.not_rehearsed.iter().map(|what| ("not rehearsed", what.clone()));
+    lines.push(fields(Vec::from_iter(times.chain(left_out))).trim_end().into());
+    lines.extend(plan.cautions.iter().map(|text| caution(text)));
+    lines.push(format!("{} was not touched, and the throwaway job is gone.", plan.job));
+    lines.join("\n")
 }
 
 pub(crate) fn describe_undo(report: &Report) -> String {

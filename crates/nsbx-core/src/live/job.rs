@@ -57,6 +57,12 @@ impl Job {
         self.args.iter().position(|word| super::in_working_dir(self, word) == binary)
     }
 
+    /// Its launchd domain, or else that of the caller's desktop login.
+    #[doc(hidden)]
+    pub fn domain_or_usual(&self) -> String {
+        self.domain.clone().unwrap_or_else(|| format!("gui/{}", rustix::process::getuid().as_raw()))
+    }
+
     /// Resolves a path as the job would, from its working folder.
     pub(crate) fn absolute(&self, path: &str, settings: &Settings) -> Utf8PathBuf {
         let base = self.working_dir.as_deref().unwrap_or("/".into());

@@ -12,6 +12,9 @@ use crate::base::{Error, ErrorKind, Result, Settings, excerpt, files};
 use crate::profile::spec::LiveSpec;
 use crate::supervise::Limit;
 
+/// The exit code of `launchctl print` that alone proves a job to be gone.
+pub const NO_SUCH_SERVICE: i32 = 113;
+
 const LARGEST_PLIST: u64 = 1 << 20;
 
 /// Apple leaves the default undocumented; this is what launchd has been measured to allow.

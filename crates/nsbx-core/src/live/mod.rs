@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::FileTypeExt;
 use std::time::Duration;
 
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::command::{DEFAULT_PATH, JobCommand, in_working_dir, made_absolute};
@@ -34,7 +34,7 @@ pub use self::reserve::Reserve;
 pub(crate) use self::setup::Setup;
 pub(crate) use crate::base::paths::NOWHERE;
 use crate::base::{Error, ErrorKind, IoContext, Result, Settings, files, paths};
-use crate::daemon::{Address, Client, LOOPBACK, Runner};
+use crate::daemon::{Address, Client, LOOPBACK, Places, Runner};
 use crate::profile::Profile;
 use crate::profile::spec::{LiveSpec, Manager};
 use crate::supervise::{Account, Fence, FenceRules};
@@ -84,6 +84,17 @@ pub struct Live {
     /// Live as its job reads today, if this is how a sandbox stored it.
     #[serde(skip)]
     pub(crate) present: Option<Box<Live>>,
+    /// Set if this is a rehearsal's job, which only stands in for live.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) throwaway: Option<ThrowawayPlace>,
+}
+
+/// What a throwaway job's own definition does not say of it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ThrowawayPlace {
+    pub(crate) dir: Utf8PathBuf,
+    pub(crate) places: Places,
+    pub(crate) code: Code,
 }
 
 impl Live {
@@ -195,6 +206,7 @@ impl Live {
             ]),
             observed: observed::Observed::default(),
             present: None,
+            throwaway: None,
         })
     }
 
@@ -220,6 +232,12 @@ impl Live {
         self.observed = observed;
     }
 
+    /// The folder that holds all its files, if it is a rehearsal's job and not live itself.
+    #[doc(hidden)]
+    pub fn throwaway_folder(&self) -> Option<&Utf8Path> {
+        self.throwaway.as_ref().map(|throwaway| throwaway.dir.as_path())
+    }
+
     /// The time that live's manager allows between SIGTERM and SIGKILL.
     pub fn stop_grace(&self) -> Duration {
         self.job.stop_grace.unwrap_or(DEFAULT_STOP_GRACE)
@@ -232,8 +250,10 @@ impl Live {
 
     fn address(&self, profile: &Profile) -> Address {
         let key = self.key.as_deref().filter(|_| !self.observed.port_is_anothers);
+        let places = self.throwaway.as_ref().map(|it| it.places.clone()).unwrap_or_default();
         Address::new(profile, &self.data_dir, self.port, key.unwrap_or_default())
             .on_host(&self.host)
+            .with(places, None)
     }
 
     fn runner(&self) -> Runner {
@@ -266,6 +286,9 @@ impl Live {
     /// How to find the rest of its program, or of another version of that.
     #[doc(hidden)]
     pub fn code(&self, profile: &Profile) -> Code {
+        if let Some(throwaway) = &self.throwaway {
+            return throwaway.code.clone();
+        }
         let command = JobCommand::of(&self.job);
         let is_app =
             !command.interpreter.is_empty() && command.program.as_ref() == Some(&self.binary);

@@ -229,7 +229,7 @@ impl Unit {
         Ok(vec![dir.join("systemd/private"), dir.join(bus)])
     }
 
-    fn systemctl(&self, args: &[&str], settings: &Settings) -> Result<Properties> {
+    pub(crate) fn systemctl(&self, args: &[&str], settings: &Settings) -> Result<Properties> {
         let program = settings.find_program("systemctl").ok_or_else(|| {
             Error::new(ErrorKind::Live, "there is no systemctl on PATH")
                 .with_hint("correct PATH, or `live.manager` in the profile")

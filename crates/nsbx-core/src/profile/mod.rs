@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_snapshot::{Digest, Patterns, Rules};
+use serde::Serialize;
 use toml::{Table, Value};
 
 use self::file::ProfileFile;
@@ -67,6 +68,23 @@ impl Profile {
         let file =
             |text: &str| ProfileFile::parse("the amendment".into(), text.to_owned(), settings);
         Self::from_chain(&[file(lines)?, file(&self.text)?])
+    }
+
+    /// This profile with `keys` as the whole of the table `name`.
+    pub(crate) fn with_table(
+        &self,
+        name: &str,
+        keys: impl Serialize,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let invalid =
+            || Error::new(ErrorKind::Profile, format!("cannot replace the profile's `{name}`"));
+        let mut table: Table = self.text.parse().map_err(|cause| invalid().caused_by(cause))?;
+        table.insert(
+            name.into(),
+            Value::try_from(keys).map_err(|cause| invalid().caused_by(cause))?,
+        );
+        Self::from_text("the changed profile".into(), table.to_string(), settings)
     }
 
     /// The value that is written for a dotted key.

@@ -10,7 +10,7 @@ use crate::daemon::Address;
 use crate::live::own_files::OwnFiles;
 use crate::live::redirect::Redirect;
 use crate::live::{DEFAULT_PATH, JobCommand, Program, made_absolute};
-use crate::sandbox::{DaemonDir, Isolation, daemon_fence, own_config, user_access};
+use crate::sandbox::{DaemonDir, Isolation, daemon_fence, own_config, throwaway, user_access};
 use crate::supervise::{Fence, Launch};
 
 /// These name folders that other programs use too, so they are not denied even if live's job sets
@@ -102,7 +102,8 @@ pub(super) fn of(
     let entry = Program::entry_behind(binary);
     let launch = match command.interpreter.split_first().filter(|_| is_app) {
         Some((interpreter, options)) => {
-            let is_copy = paths::is_within(&entry, root.path());
+            let is_copy =
+                paths::is_within(&entry, root.path()) && !throwaway::is_installed(root, &entry);
             let app = if is_copy {
                 app_among_its_neighbours(&entry, entry != binary, &app, daemon_dir)?
             } else {

@@ -64,7 +64,7 @@ pub(crate) fn watch_sandbox(root: &StateRoot, dir: &Utf8Path, store: &Utf8Path) 
 }
 
 /// Watches the daemon of `dir` until it ends, and marks the folder while it is halted.
-fn watch_daemon(reserve: &Reserve, dir: &DaemonDir, halt: Halt) -> Result<()> {
+pub(super) fn watch_daemon(reserve: &Reserve, dir: &DaemonDir, halt: Halt) -> Result<()> {
     let Some(tree) = dir.record()?.tree else { return Ok(()) };
     // An earlier watcher may have been killed while the daemon was paused.
     if dir.is_halted() {

@@ -78,11 +78,13 @@ fn leftovers(root: &StateRoot, dry_run: bool) -> Result<Vec<Utf8PathBuf>> {
             found.push(dir.path().to_owned());
         }
     }
+    // A job whose manager is out of reach must not keep the other folders from going.
+    let mut cleared = Ok(());
     for (dir, _lock) in Scratch::abandoned(root)? {
         if !dry_run {
-            Scratch::clear(&dir)?;
+            cleared = cleared.and(Scratch::clear(root, &dir));
         }
         found.push(dir);
     }
-    Ok(found)
+    cleared.map(|()| found)
 }

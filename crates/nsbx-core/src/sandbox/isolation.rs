@@ -25,6 +25,8 @@ pub struct Isolation {
     pub(super) reserve: Reserve,
     pub(super) link: Option<Link>,
     pub(super) config_edits: Option<ConfigEdits>,
+    /// A rehearsal's job, whose store is copied in place of live's.
+    pub(super) throwaway: Option<Box<Live>>,
 }
 
 impl Isolation {
@@ -53,8 +55,8 @@ impl Isolation {
         }
         fence.prepare();
         let reserve = Reserve::new(root, &live.data_dir);
-        let (root, link, config_edits) = (root.clone(), None, None);
-        Ok(Self { root, profile, live, declared, fence, reserve, link, config_edits })
+        let (root, link, config_edits, throwaway) = (root.clone(), None, None, None);
+        Ok(Self { root, profile, live, declared, fence, reserve, link, config_edits, throwaway })
     }
 
     /// All that it keeps copies away from: what live declares and holds, and the other lives.

@@ -36,6 +36,7 @@ pub(crate) mod space;
 mod status;
 mod store_copy;
 pub(crate) mod temporary;
+pub(crate) mod throwaway;
 mod user_access;
 mod warnings;
 mod work_tree;

@@ -115,7 +115,7 @@ pub(super) fn discard(root: &StateRoot, dir: &SandboxDir) -> Result<()> {
         Scratch::new(root)
     })?;
     files::rename(dir.path(), &scratch.path().join("discarded"))?;
-    Scratch::clear(scratch.path())
+    Scratch::clear(root, scratch.path())
 }
 
 pub(crate) fn require_ours(root: &StateRoot, name: &Name) -> Result<SandboxDir> {

@@ -58,12 +58,13 @@ impl Copied {
 }
 
 impl Store {
-    pub(crate) fn of_live(Isolation { live, profile, .. }: &Isolation) -> Self {
+    pub(crate) fn of_live(Isolation { live, profile, throwaway, .. }: &Isolation) -> Self {
+        let live = throwaway.as_deref().unwrap_or(live);
         let client = match live.serves_data_dir {
             true => Ok(live.client(profile)),
             false => Err("live's job serves another folder".into()),
         };
-        Self { dir: live.data_dir.clone(), is_live: true, client }
+        Self { dir: live.data_dir.clone(), is_live: throwaway.is_none(), client }
     }
 
     fn counts(&self) -> Result<Counts, String> {
@@ -115,12 +116,13 @@ pub(crate) fn copy(
 
 /// Points the config files in the folder `copy` at `to`, wherever they name live or `served_from`.
 pub(crate) fn redirect_config(
-    Isolation { root, profile, live, .. }: &Isolation,
+    Isolation { root, profile, live, throwaway, .. }: &Isolation,
     copy: &Utf8Path,
     served_from: Option<&Utf8Path>,
     to: &Utf8Path,
 ) -> Result<()> {
-    let from = live.protected.stores.iter().map(AsRef::as_ref).chain(served_from);
+    let stores = live.protected.stores.iter().chain(throwaway.as_ref().map(|it| &it.data_dir));
+    let from = stores.map(AsRef::as_ref).chain(served_from);
     redirect::config_files(copy, &profile.spec().store.config, from, to, root.settings().home())
 }
 

@@ -1,8 +1,10 @@
 //! Starting a daemon inside a fence, in a session of its own.
 
+use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use camino::Utf8PathBuf;
@@ -111,6 +113,21 @@ impl Launch {
                     .with_hint("try --no-fence, to see whether the fence is the cause"))
             }
         }
+    }
+
+    /// Makes this very process the daemon, once it is fenced and `record` has succeeded.
+    pub(crate) fn exec_after(
+        self,
+        fence: &Fence,
+        record: impl FnOnce(&ProcessTree) -> Result<()> + Send,
+    ) -> Result<Infallible> {
+        let token = token::random_hex()?;
+        let (mut command, tree) =
+            (self.command(fence, &token)?, self.tree(std::process::id(), token)?);
+        fence.enter(|| {
+            record(&tree)?;
+            fence.start_entered(&mut command, |command| Err(command.exec()))
+        })?
     }
 
     fn command(&self, fence: &Fence, token: &str) -> Result<Command> {

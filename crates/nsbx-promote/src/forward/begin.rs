@@ -15,6 +15,7 @@ pub(crate) fn require_as_planned(plan: &Cutover, inputs: &mut Inputs) -> Result<
     let mut lock = None;
     let is_unchanged = match &mut inputs.source {
         Source::Sandbox { sandbox, .. } => {
+            let profile_then = sandbox.profile().digest();
             lock = Some(sandbox.lock()?);
             let pass = promote::require_pass(sandbox)?;
             if let Some(planned) = &plan.migration {
@@ -23,7 +24,7 @@ pub(crate) fn require_as_planned(plan: &Cutover, inputs: &mut Inputs) -> Result<
             }
             pass.binary_sha256 == plan.to.sha256
                 && pass.migration.map(|it| it.sha256) == plan.migration.as_ref().map(|it| it.sha256)
-                && sandbox.profile().digest() == inputs.profile.digest()
+                && sandbox.profile().digest() == profile_then
                 && plan.from.is_in_place()
         }
         Source::Backup { binary, .. } => binary.is_some() || plan.to.is_in_place(),

@@ -10,7 +10,8 @@ mod verify;
 
 use std::collections::BTreeMap;
 
-use nsbx_core::{Counts, Error, Nsbx, Result};
+use camino::Utf8Path;
+use nsbx_core::{Counts, Error, ErrorKind, Nsbx, Result};
 use nsbx_snapshot::{Capture, Inventory};
 
 use crate::failure::Failure;
@@ -21,7 +22,7 @@ use crate::service::install;
 use crate::session::{Session, clients, finish, start, stop};
 use crate::store::{LiveWrites, StoreScan, StoreStats, config, live_writes};
 use crate::watcher::RunningWatcher;
-use crate::{Cutover, Outcome, Report, Watcher, undo};
+use crate::{Cutover, Outcome, Report, undo};
 
 /// Why the steps were given up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,7 +59,7 @@ pub(crate) fn execute(
     nsbx: &Nsbx,
     plan: Cutover,
     mut inputs: Inputs,
-    watcher: &Watcher,
+    watcher_of: impl FnOnce(&Utf8Path) -> Result<RunningWatcher>,
 ) -> Result<Report> {
     let (settings, folder) = (nsbx.settings(), plan.backup.clone());
     let backups = BackupRoot::containing(&folder);
@@ -71,7 +72,7 @@ pub(crate) fn execute(
     installed.retain(|binary| !binary.path.exists());
     begin::create_folder(nsbx, plan, &inputs)?;
 
-    let watcher = watcher.spawn(nsbx, &folder)?;
+    let watcher = watcher_of(&folder)?;
     let mut run = ForwardRun {
         session: Session::load(nsbx, &folder, Some(watcher.pipe()?))?,
         watcher,
@@ -99,6 +100,12 @@ pub(crate) fn execute(
             let _ = installed.iter().try_for_each(install::uninstall);
             Err(refusal)
         }
+        // A throwaway job is about to be removed, so nobody should wait for its undo.
+        Err(Failure(_, cause))
+            if cause.kind() == ErrorKind::Cancelled && session.is_rehearsal() =>
+        {
+            Err(cause)
+        }
         Err(Failure(_, cause)) => Ok(undo::run(session, Some(cause.describe()))),
     };
     run.watcher.kill();
@@ -108,10 +115,13 @@ pub(crate) fn execute(
 impl ForwardRun {
     fn perform_all(&mut self) -> Result<(), Failure<Abort>> {
         let Session { nsbx, journal, .. } = &self.session;
-        unfinished::write_marker(&journal.plan.backup, nsbx.settings())?;
+        // Other commands would take the marker for a cutover of live.
+        if !self.session.is_rehearsal() {
+            unfinished::write_marker(&journal.plan.backup, nsbx.settings())?;
+        }
         for step in journal.plan.steps.clone() {
             let Some(Action::Forward(action)) = step.action else { continue };
-            self.session.nsbx.reporter().step(&step.title)?;
+            self.session.announce(&step.title)?;
             self.perform(action)?;
         }
         Ok(())

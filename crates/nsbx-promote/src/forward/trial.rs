@@ -22,9 +22,9 @@ const PAUSE_FACTOR: u32 = 4;
 pub(super) fn try_binaries(run: &mut ForwardRun) -> Result<(), Failure<Abort>> {
     let Session { live, profile, service, journal, .. } = &run.session;
     if let Some(running) = &run.running {
-        let checked =
-            running.require_job_on_disk(live, run.inputs.source.sandbox(), profile, &**service);
-        checked.map_err(refused)?;
+        // The sandbox remembers live's job, which a throwaway one is not.
+        let sandbox = run.inputs.source.sandbox().filter(|_| !run.session.is_rehearsal());
+        running.require_job_on_disk(live, sandbox, profile, &**service).map_err(refused)?;
     }
     let (client, began) = (run.running.as_ref().map(|_| live.client(profile)), Instant::now());
     let sample = |is_needed: &dyn Fn() -> bool| {

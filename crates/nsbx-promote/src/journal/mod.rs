@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use nsbx_core::files::Record;
 use nsbx_core::live::Live;
 use nsbx_core::supervise::{Process, ProcessTree};
-use nsbx_core::{Digest, Error, ErrorKind, Result, Settings, files};
+use nsbx_core::{Digest, ErrorKind, Result, Settings, files};
 use serde::ser::Error as _;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -283,6 +283,5 @@ pub(crate) fn durable_id(process: Process) -> ProcessTree {
 }
 
 pub(crate) fn this_process() -> Result<ProcessTree> {
-    let found = Process::find(std::process::id()).map(durable_id);
-    found.ok_or_else(|| Error::new(ErrorKind::Io, "the system does not list this process"))
+    Process::current().map(durable_id)
 }

@@ -4,6 +4,7 @@ pub(crate) mod migration;
 pub(crate) mod preflight;
 pub(crate) mod promote;
 mod provenance;
+pub(crate) mod readiness;
 pub(crate) mod recovery;
 pub(crate) mod releases;
 pub(crate) mod rollback;
@@ -20,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::service::{Commands, DefinitionEdit};
 use crate::store::{ConfigEdits, ReadParity};
-use crate::{Release, Report, Step, Watcher, forward};
+use crate::{Rehearsal, Release, Report, Step, Watcher, forward, rehearsal};
 
 pub(crate) use self::preflight::{as_refusal, refusal_for};
 pub(crate) use self::steps::{Action, Forward, Undo};
@@ -161,6 +162,40 @@ pub struct Cutover {
 }
 
 impl Cutover {
+    /// A cutover from one binary to the other, which ships nothing else and has no steps yet.
+    pub(crate) fn bare(
+        kind: Kind,
+        name: Name,
+        live: &Live,
+        definition: Utf8PathBuf,
+        backup: Utf8PathBuf,
+        [from, to]: [Binary; 2],
+    ) -> Self {
+        let (job, data_dir) = (live.job.label.clone().unwrap_or_default(), live.data_dir.clone());
+        let (source, reason, migration, data_from, undoes, evidence) = Default::default();
+        let (takes_out, way_back, cautions, steps) = Default::default();
+        Self {
+            kind,
+            name,
+            job,
+            data_dir,
+            definition,
+            backup,
+            from,
+            to,
+            source,
+            reason,
+            migration,
+            data_from,
+            undoes,
+            takes_out,
+            way_back,
+            evidence,
+            cautions,
+            steps,
+        }
+    }
+
     /// Whether another folder takes the place of live's store.
     pub(crate) fn swaps_store(&self) -> bool {
         self.data_from.is_some() || self.migration.is_some()
@@ -259,7 +294,12 @@ pub struct Evidence {
 
 impl Plan {
     /// Completes `cutover` with its steps.
-    fn new(nsbx: &Nsbx, mut cutover: Cutover, inputs: Inputs, commands: &Commands) -> Self {
+    pub(crate) fn new(
+        nsbx: &Nsbx,
+        mut cutover: Cutover,
+        inputs: Inputs,
+        commands: &Commands,
+    ) -> Self {
         cutover.steps = steps::of_cutover(&cutover, &inputs, commands, nsbx.settings());
         Self { nsbx: nsbx.clone(), cutover, inputs: Some(inputs) }
     }
@@ -275,9 +315,26 @@ impl Plan {
     /// Otherwise [`Report::outcome`] says how it ended.
     pub fn execute(self, _approval: Approval, watcher: &Watcher) -> Result<Report> {
         match self.inputs {
-            Some(inputs) => forward::execute(&self.nsbx, self.cutover, inputs, watcher),
+            Some(inputs) => {
+                let spawn = |folder: &Utf8Path| watcher.spawn(&self.nsbx, folder);
+                forward::execute(&self.nsbx, self.cutover, inputs, spawn)
+            }
             None => recovery::recover(&self.nsbx, &self.cutover, watcher),
         }
+    }
+
+    /// Runs a promote's steps, and then those of its rollback, on a throwaway job of live's service
+    /// manager. That has its own port and copy of the store, and live is only read.
+    ///
+    /// It needs [`Settings::nsbx_program`](nsbx_core::Settings::nsbx_program). If this process dies,
+    /// the watcher removes the job. An error means that the copy was never cut over.
+    pub fn rehearse(&self, watcher: &Watcher) -> Result<Rehearsal> {
+        let inputs = self.inputs.as_ref().ok_or_else(rehearsal::only_a_promote)?;
+        rehearsal::run(&self.nsbx, &self.cutover, inputs, watcher)
+    }
+
+    pub(crate) fn into_parts(self) -> Result<(Cutover, Inputs)> {
+        Ok((self.cutover, self.inputs.ok_or_else(rehearsal::only_a_promote)?))
     }
 }
 

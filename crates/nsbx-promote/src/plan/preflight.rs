@@ -80,7 +80,9 @@ impl Preflight<'_> {
         let mut cautions = service.preflight(BinarySetting::of(live, profile), &plan.to.path)?;
         require_startable(live)?;
         clients::require_commands(profile, settings)?;
-        require_placed_safely(plan, settings)?;
+        if live.throwaway_folder().is_none() {
+            require_placed_safely(plan, settings)?;
+        }
         require_space(plan, settings, &nsbx.reserve(live))?;
         if let Some(obstacle) = swap::obstacle(&plan.data_dir)? {
             if plan.swaps_store() {

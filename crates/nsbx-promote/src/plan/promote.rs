@@ -67,24 +67,21 @@ pub fn plan_promote(sandbox: &Sandbox, options: &PromoteOptions) -> Result<Plan>
     let (history, unreadable) = backups.records_of(&live)?;
     let releases = Releases::among(&history, &live);
     let mut cutover = Cutover {
-        kind: Kind::Promote,
-        name: sandbox.name().clone(),
-        job: live.job.label.clone().unwrap_or_default(),
-        data_dir: live.data_dir.clone(),
-        definition: service.definition_path()?,
         way_back: rollback_command(&backup, options.data || one_way.is_some()),
         takes_out: releases.in_service().cloned().into_iter().collect(),
         source: Some(provenance::of(sandbox, from.sha256 == to.sha256, releases.in_service())),
         reason: options.reason.clone(),
         migration,
-        backup,
-        from,
-        to,
         data_from: options.data.then(|| sandbox.data_dir()),
-        undoes: None,
         evidence: Some(evidence(sandbox, pass, data_sha256)),
-        cautions: Vec::new(),
-        steps: Vec::new(),
+        ..Cutover::bare(
+            Kind::Promote,
+            sandbox.name().clone(),
+            &live,
+            service.definition_path()?,
+            backup,
+            [from, to],
+        )
     };
     let preflight = Preflight { plan: &cutover, live: &live, profile, service: &*service };
     let mut cautions = provenance::check_commit(sandbox, &cutover, options.allow_revert)?;

@@ -67,7 +67,7 @@ fn profile_for(folder: BackupFolder<'_>, nsbx: &Nsbx) -> Result<Profile> {
     }
 }
 
-fn plan_undoing(
+pub(crate) fn plan_undoing(
     nsbx: &Nsbx,
     profile: Profile,
     mut live: Live,
@@ -84,27 +84,24 @@ fn plan_undoing(
     let backup = BackupRoot(&live.backups).new_folder("rollback", &past.plan.name);
     let releases = Releases::of(&live).unwrap_or_default();
     let returning = releases.before(past.folder()).filter(|it| it.binary.sha256 == to.sha256);
+    // The binary may have been deleted, which is one reason to roll back.
+    let from = Binary::at(&live.binary, &live.code(&profile))
+        .unwrap_or_else(|_| past.plan.to.moved_to(&live.binary));
     let cutover = Cutover {
-        kind: Kind::Rollback,
-        name: past.plan.name.clone(),
-        job: past.plan.job.clone(),
-        data_dir: live.data_dir.clone(),
-        definition: service.definition_path()?,
         way_back: rollback_command(&backup, data),
         takes_out: releases.since(past.folder()),
         source: returning.and_then(|release| release.source.clone()),
         reason: options.reason.clone(),
-        migration: None,
-        backup,
-        // The binary may have been deleted, which is one reason to roll back.
-        from: Binary::at(&live.binary, &live.code(&profile))
-            .unwrap_or_else(|_| past.plan.to.moved_to(&live.binary)),
-        to,
         data_from: data.then(|| past.last_complete_backup()),
         undoes: Some(past.plan.backup.clone()),
-        evidence: None,
-        cautions: Vec::new(),
-        steps: Vec::new(),
+        ..Cutover::bare(
+            Kind::Rollback,
+            past.plan.name.clone(),
+            &live,
+            service.definition_path()?,
+            backup,
+            [from, to],
+        )
     };
     let preflight =
         Preflight { plan: &cutover, live: &live, profile: &profile, service: &*service };

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::files::IoContext;
+use nsbx_core::internal::{NO_SUCH_SERVICE, ThrowawayJob};
 use nsbx_core::live::Job;
 use nsbx_core::supervise::Invocation;
 use nsbx_core::{Error, Reason, Result};
@@ -20,10 +21,22 @@ const NOT_LOADED: i32 = 3;
 const BOOTSTRAP_FAILED: i32 = 5;
 const IN_PROGRESS: i32 = 36;
 const ALREADY_IN_PROGRESS: i32 = 37;
-const NO_SUCH_SERVICE: i32 = 113;
 
 const SYSTEM: &str = "system";
 const EXIT_TIMEOUT: &str = "exit timeout";
+
+/// The keys that say how launchd treats a job. Any other may name a file, socket or service of live's.
+const KEYS_OF_CONDUCT: [&str; 9] = [
+    "AbandonProcessGroup",
+    "ExitTimeOut",
+    "KeepAlive",
+    "LimitLoadToSessionType",
+    "LowPriorityIO",
+    "Nice",
+    "ProcessType",
+    "RunAtLoad",
+    "ThrottleInterval",
+];
 
 const BOOTSTRAP_ATTEMPTS: u32 = 10;
 /// Each pause between attempts is longer than the last by this much.
@@ -54,7 +67,7 @@ impl Launchd {
             .because(Reason::Job)
         })?;
         let uid = rustix::process::getuid().as_raw();
-        let domain = job.domain.clone().unwrap_or_else(|| format!("gui/{uid}"));
+        let domain = job.domain_or_usual();
         Ok(Self { label, uid, domain, plist: plist.clone(), launchctl })
     }
 
@@ -203,6 +216,19 @@ impl Service for Launchd {
     fn definition_for(&self, setting: BinarySetting<'_>, binary: &Utf8Path) -> Result<Vec<u8>> {
         let bytes = std::fs::read(&self.plist).at("read", &self.plist)?;
         plist_edit::definition_for(&bytes, setting, binary.as_str())
+    }
+
+    fn definition_like(&self, job: &ThrowawayJob) -> Result<Vec<u8>> {
+        let mut keys = self.keys()?;
+        keys.retain(|key, _| KEYS_OF_CONDUCT.contains(&key.as_str()));
+        let variables =
+            job.env.iter().map(|(name, value)| (name.clone(), Value::from(value.as_str())));
+        keys.extend([
+            ("Label".into(), job.label.as_str().into()),
+            ("ProgramArguments".into(), Value::Array(job.command.clone().map(Value::from).into())),
+            ("EnvironmentVariables".into(), Value::Dictionary(variables.collect())),
+        ]);
+        plist_edit::as_xml(keys)
     }
 
     /// launchd reads the plist at `bootstrap`.

@@ -10,6 +10,7 @@ mod systemd;
 use std::io::PipeWriter;
 
 use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_core::internal::ThrowawayJob;
 use nsbx_core::live::{Job, Live};
 use nsbx_core::profile::spec::Manager;
 use nsbx_core::supervise::{Invocation, Process};
@@ -91,6 +92,9 @@ pub(crate) trait Service {
 
     /// The content of that file that makes the job run `binary`.
     fn definition_for(&self, setting: BinarySetting<'_>, binary: &Utf8Path) -> Result<Vec<u8>>;
+
+    /// A definition of `job`, which the manager starts, restarts and stops as it does this one.
+    fn definition_like(&self, job: &ThrowawayJob) -> Result<Vec<u8>>;
 
     /// Makes the manager read a changed definition, without restarting the job.
     fn reload(&self) -> Result<()>;

@@ -11,6 +11,12 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Dictionary> {
     plist::from_reader(Cursor::new(bytes)).map_err(|cause| uneditable().caused_by(cause))
 }
 
+pub(super) fn as_xml(keys: Dictionary) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let written = Value::from(keys).to_writer_xml(&mut bytes);
+    written.map(|()| bytes).map_err(|cause| uneditable().caused_by(cause))
+}
+
 pub(super) fn definition_for(
     bytes: &[u8],
     setting: BinarySetting<'_>,

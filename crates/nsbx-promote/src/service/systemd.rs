@@ -1,7 +1,7 @@
 //! systemd: a drop-in, `stop` and `start`.
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::{Properties, Unit};
+use nsbx_core::internal::{Properties, ThrowawayJob, Unit};
 use nsbx_core::supervise::Process;
 use nsbx_core::{Error, Profile, Reason, Result, Settings};
 
@@ -15,6 +15,9 @@ const DROP_IN: &str = "zz-nsbx.conf";
 const HEADER: &str = "# Written by `nsbx promote`, which changes the line that names the binary.";
 const PREFLIGHT_PROPERTIES: &str = "NeedDaemonReload,CanStart,CanStop,TriggeredBy,UpheldBy,KillMode,User,\
      ExecCondition,ExecStartPre,ExecStartPost,RequiredBy,BoundBy,ConsistsOf";
+/// The properties that say how systemd treats a unit. Others may name live's files, or run commands.
+const PROPERTIES_OF_CONDUCT: [&str; 5] =
+    ["KillMode", "KillSignal", "Restart", "RestartUSec", "TimeoutStopUSec"];
 
 pub(super) struct Systemd {
     unit: Unit,
@@ -139,6 +142,25 @@ impl Service for Systemd {
         };
         let present = definition::read(&self.definition_path()?)?.unwrap_or_default();
         Ok(with_setting(&String::from_utf8_lossy(&present), setting.trim_end()).into_bytes())
+    }
+
+    fn definition_like(&self, job: &ThrowawayJob) -> Result<Vec<u8>> {
+        let shown = self.unit.show(&PROPERTIES_OF_CONDUCT.join(","), &self.settings)?;
+        let conduct = PROPERTIES_OF_CONDUCT
+            .map(|it| format!("{}={}", it.replace("USec", "Sec"), shown.get(it)));
+        let variables =
+            job.env.iter().map(|(k, v)| format!("Environment={}", quote(&format!("{k}={v}"))));
+        let [program, argument] = job.command.each_ref().map(|word| quote(word));
+        let head = format!(
+            "[Unit]\nDescription=A throwaway copy for `nsbx promote --rehearse`\n\
+             [Service]\nExecStart={program} {argument}"
+        );
+        Ok([head]
+            .into_iter()
+            .chain(conduct)
+            .chain(variables)
+            .flat_map(|line| (line + "\n").into_bytes())
+            .collect())
     }
 
     fn reload(&self) -> Result<()> {

@@ -70,6 +70,16 @@ impl Session {
         }
     }
 
+    pub(crate) fn is_rehearsal(&self) -> bool {
+        self.live.throwaway_folder().is_some()
+    }
+
+    /// Nobody who rehearses should read that live is being stopped.
+    pub(crate) fn announce(&self, title: &str) -> Result<()> {
+        let subject = if self.is_rehearsal() { "the copy" } else { "live" };
+        self.nsbx.reporter().step(&title.replace("live", subject))
+    }
+
     pub(crate) fn main_process(&self) -> Option<Process> {
         self.service.state().ok()?.process()
     }

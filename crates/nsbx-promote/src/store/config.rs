@@ -139,7 +139,8 @@ impl ConfigHistory {
     }
 }
 
-/// The files outside the store that the job, or the daemon's own arguments, name as config.
+/// The files outside the store that the job, or the daemon's own arguments, name as config. A
+/// throwaway job may read some of live's, which its undo must never write.
 pub(crate) fn named_outside(live: &Live, daemon_args: &[String]) -> BTreeSet<Utf8PathBuf> {
     let job = &live.job;
     let variables = job.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
@@ -148,6 +149,7 @@ pub(crate) fn named_outside(live: &Live, daemon_args: &[String]) -> BTreeSet<Utf
     let base = job.working_dir.as_deref().unwrap_or("/".into());
     (named.map(|(_, value)| base.join(value)))
         .filter(|path| path.is_file() && !files::is_within(path, &live.data_dir))
+        .filter(|path| live.throwaway_folder().is_none_or(|own| files::is_within(path, own)))
         .collect()
 }
 

@@ -98,6 +98,10 @@ impl Service for FakeService {
         Ok(plist_for(binary).into())
     }
 
+    fn definition_like(&self, _: &nsbx_core::internal::ThrowawayJob) -> Result<Vec<u8>> {
+        unreachable!("these tests rehearse nothing")
+    }
+
     fn reload(&self) -> Result<()> {
         if self.log(Call::Reload).fails_to_reload { Err(failure("reload")) } else { Ok(()) }
     }

@@ -98,7 +98,7 @@ fn run_attempt(session: &mut Session, attempt: Attempt) -> Result<Outcome, Failu
         {
             continue;
         }
-        session.nsbx.reporter().step(&step.title)?;
+        session.announce(&step.title)?;
         match action {
             Undo::Stop if !stop_unless_untouched(session)? => return Ok(Outcome::Abandoned),
             Undo::Stop => {}

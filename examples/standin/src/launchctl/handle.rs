@@ -33,6 +33,8 @@ impl Launchd {
         program: impl AsRef<Utf8Path>,
     ) -> Self {
         let (program, launchctl) = (program.as_ref(), make_dir(bin_dir.as_ref()).join("launchctl"));
+        // There may be such a link already.
+        let _ = std::fs::remove_file(&launchctl);
         program
             .canonicalize()
             .and_then(|program| symlink(program, &launchctl))

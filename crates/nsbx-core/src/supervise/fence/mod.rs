@@ -200,15 +200,19 @@ impl Fence {
 
     /// Starts a command from [`Self::command`].
     pub(crate) fn spawn(&self, command: &mut Command) -> Result<Child> {
-        self.enter(|| self.spawn_entered(command))?
+        self.enter(|| self.start_entered(command, Command::spawn))?
     }
 
-    /// As [`Self::spawn`], from within [`Self::enter`].
-    fn spawn_entered(&self, command: &mut Command) -> Result<Child> {
+    /// Spawns or executes a command by `start`, from within [`Self::enter`].
+    pub(super) fn start_entered<T>(
+        &self,
+        command: &mut Command,
+        start: impl FnOnce(&mut Command) -> std::io::Result<T>,
+    ) -> Result<T> {
         let mut words = std::iter::once(command.get_program()).chain(command.get_args());
         let program = words.nth(self.prefix().len()).unwrap_or_default().to_owned();
         runnable::require(command, &program);
-        command.spawn().map_err(|cause| {
+        start(command).map_err(|cause| {
             Error::new(ErrorKind::Io, format!("cannot run {}", program.display()))
                 .caused_by(cause)
                 .with_hint("check that it is executable, and on PATH or given with its folder")

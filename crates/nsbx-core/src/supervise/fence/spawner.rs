@@ -27,7 +27,7 @@ impl Spawner {
             let (fence, (sender, orders)) = (self.fence.clone(), mpsc::channel::<Order>());
             std::thread::spawn(move || {
                 let serve = |(mut command, reply): Order| {
-                    drop(reply.send(fence.spawn_entered(&mut command)))
+                    drop(reply.send(fence.start_entered(&mut command, Command::spawn)))
                 };
                 fence.enter(move || orders.into_iter().for_each(serve))
             });

@@ -108,6 +108,11 @@ impl Process {
         platform::entry(pid).map(|entry| entry.process)
     }
 
+    /// This process.
+    pub fn current() -> Result<Self> {
+        Self::find(std::process::id()).ok_or_else(|| not_allowed_to_look(std::process::id()))
+    }
+
     /// Fails if a process may have this id, and [`Self::find`] is not allowed to look at it.
     pub fn require_visible(pid: u32) -> Result<()> {
         if platform::may_look_at(pid) { Ok(()) } else { Err(not_allowed_to_look(pid)) }

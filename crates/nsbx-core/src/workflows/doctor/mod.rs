@@ -8,6 +8,7 @@ mod on_fork;
 mod probes_and_keystones;
 mod reply_fields;
 mod requests;
+pub(crate) mod self_test;
 mod whole_store;
 
 use camino::Utf8PathBuf;

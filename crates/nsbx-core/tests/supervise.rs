@@ -64,7 +64,12 @@ fn each_way_of_not_becoming_ready_has_its_own_value() {
 
 #[test]
 fn a_stored_tree_finds_and_stops_a_worker_whose_leader_has_died() {
-    let daemon = start("sleep 600 & exit");
+    let temp = tempfile::tempdir().unwrap();
+    let dir = temp.path().to_str().unwrap();
+    // With no variables, it is as a program of macOS's own always appears.
+    let launch =
+        shell("exec env -i /bin/sh -c 'sleep 600 & exit'").current_dir(dir).own_folder(dir);
+    let daemon = Running(launch.start(&Fence::off("a test")).unwrap());
     let stored = serde_json::to_string(daemon.0.tree()).unwrap();
     let tree: ProcessTree = serde_json::from_str(&stored).unwrap();
     eventually(|| !tree.is_running() && tree.members().len() == 1);

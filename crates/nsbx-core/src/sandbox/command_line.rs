@@ -120,7 +120,7 @@ pub(super) fn of(
     let launch =
         launch.args(&args).envs(&env).limits(job.limits.clone()).account(live.account().cloned());
     let launch = launch.current_dir(in_store.unwrap_or(daemon_dir.home()));
-    let launch = launch.own_folder(paths::resolve(daemon_dir.path()));
+    let launch = launch.own_folder(daemon_dir.path());
     let signal = spec.stop_signal.map(|signal| signal as i32).or(job.stop_signal);
     Ok((signal.into_iter().fold(launch, Launch::stop_signal), fence))
 }

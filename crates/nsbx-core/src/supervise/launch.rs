@@ -7,12 +7,12 @@ use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 
 use super::gate::Gate;
 use super::limits::{self, Limit};
 use super::process::not_allowed_to_look;
-use crate::base::{Error, ErrorKind, IoContext, Result, token, wait};
+use crate::base::{Error, ErrorKind, IoContext, Result, paths, token, wait};
 use crate::supervise::{Account, Daemon, Fence, Process, ProcessTree, TOKEN_VAR, detach};
 
 /// How to start a daemon. It inherits no variable, has no input, and must stay in the foreground.
@@ -70,9 +70,10 @@ impl Launch {
         Self { account, ..self }
     }
 
-    /// Names a folder in which only this daemon holds anything open.
-    pub(crate) fn own_folder(self, folder: Utf8PathBuf) -> Self {
-        Self { own_folder: Some(folder), ..self }
+    /// Names a folder in which only this daemon works or holds files open. That marks what it leaves
+    /// behind at its death, even if that shows no [`TOKEN_VAR`], as macOS's own programs do not.
+    pub fn own_folder(self, folder: impl AsRef<Utf8Path>) -> Self {
+        Self { own_folder: Some(paths::resolve(folder.as_ref())), ..self }
     }
 
     /// Starts it, and does not wait for it to be ready.

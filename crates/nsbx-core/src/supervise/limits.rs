@@ -19,6 +19,9 @@ const RESOURCES: [(Resource, &str, &str); 7] = [
     (Resource::As, "AS", ""),
 ];
 
+/// Another thread may open one of these just before the fork, and macOS cannot mark a new pipe at once.
+const LOW_DESCRIPTORS: std::ops::Range<libc::c_int> = 3..256;
+
 /// A limit on one resource. `u64::MAX` means none.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Limit {
@@ -58,7 +61,8 @@ pub(super) fn apply(command: &mut Command, limits: &[Limit]) {
     let limits: Vec<_> = limits.iter().filter_map(Limit::within_ours).collect();
     let listed = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     let open = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let descriptors = Vec::<libc::c_int>::from_iter(open.filter(|fd| *fd > libc::STDERR_FILENO));
+    let descriptors =
+        Vec::from_iter(LOW_DESCRIPTORS.chain(open.filter(|fd| *fd >= LOW_DESCRIPTORS.end)));
     let prepare = move || {
         for descriptor in &descriptors {
             // SAFETY: this only sets a flag, and fails for a descriptor that has been closed.

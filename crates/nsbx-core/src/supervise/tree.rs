@@ -75,7 +75,11 @@ impl ProcessTree {
     /// Fails if the caller is not allowed to find out whether the leader lives. Without this check,
     /// [`Self::is_running`] would take such a process for a dead one.
     pub fn require_visible(&self) -> Result<()> {
-        if self.is_of_this_boot() { Process::require_visible(self.leader.pid) } else { Ok(()) }
+        let Process { pid, started } = self.leader;
+        // Another user's process, at which we may not look, may have been given the id since.
+        let is_over =
+            !self.is_of_this_boot() || process::started(pid).is_some_and(|it| it != started);
+        if is_over { Ok(()) } else { Process::require_visible(pid) }
     }
 
     /// Whether the leader has yet to exit.

@@ -52,9 +52,13 @@ impl ManagerCli {
 
     /// Runs a command that changes the job.
     pub(super) fn control(&self, args: &[&str]) -> Result<ManagerReply> {
+        self.control_within(args, CONTROL_LIMIT)
+    }
+
+    pub(super) fn control_within(&self, args: &[&str], limit: Duration) -> Result<ManagerReply> {
         let pipe = self.watcher_pipe.as_ref().map(PipeWriter::try_clone).transpose();
         let input = pipe.at("run", &self.program)?.map_or(Stdio::null(), Stdio::from);
-        self.run(args, input, CONTROL_LIMIT)
+        self.run(args, input, limit)
     }
 
     fn run(&self, args: &[&str], input: Stdio, limit: Duration) -> Result<ManagerReply> {

@@ -41,6 +41,8 @@ const KEYS_OF_CONDUCT: [&str; 9] = [
 const BOOTSTRAP_ATTEMPTS: u32 = 10;
 /// Each pause between attempts is longer than the last by this much.
 const BOOTSTRAP_PAUSE: Duration = Duration::from_millis(50);
+/// After a first start that died at once, `kickstart` waits for the next, and live is down meanwhile.
+const KICKSTART_LIMIT: Duration = Duration::from_secs(3);
 const WRITABLE_BY_OTHERS: u32 = 0o022;
 
 /// `bootout` with an empty label would remove the user's whole domain.
@@ -251,7 +253,7 @@ impl Service for Launchd {
         self.bootstrap()?;
         // launchd may leave the spawn pending for minutes. Without `-k` this kills nothing. Its
         // result is ignored, because the job's process shows whether the start worked.
-        let _ = self.launchctl.control(&["kickstart", &self.target()]);
+        let _ = self.launchctl.control_within(&["kickstart", &self.target()], KICKSTART_LIMIT);
         Ok(())
     }
 

@@ -39,6 +39,11 @@ pub(super) fn entry(pid: u32) -> Option<ProcessEntry> {
     })
 }
 
+/// When the process with this id started, whoever owns it.
+pub(in crate::supervise) fn started(pid: u32) -> Option<u64> {
+    entry(pid).map(|entry| entry.process.started)
+}
+
 /// False if the process may exist, and its entry cannot be read.
 pub(super) fn may_look_at(pid: u32) -> bool {
     let is_gone = || {

@@ -57,6 +57,29 @@ pub(super) fn entry(id: u32) -> Option<ProcessEntry> {
     })
 }
 
+/// When the process with this id started, whoever owns it. libproc tells that only to its owner.
+pub(in crate::supervise) fn started(pid: u32) -> Option<u64> {
+    /// `kinfo_proc`, which libc lacks.
+    #[repr(C)]
+    struct Info {
+        started: libc::timeval,
+        _rest: [u64; 79],
+    }
+    let mut name = [libc::CTL_KERN, libc::KERN_PROC, libc::KERN_PROC_PID, pid.cast_signed()];
+    let (mut info, mut size) = (MaybeUninit::<Info>::zeroed(), size_of::<Info>());
+    // SAFETY: the name has four parts, the kernel writes at most `size` bytes, and zeros are a valid
+    // value of the struct.
+    let (status, libc::timeval { tv_sec, tv_usec }) = unsafe {
+        let (buffer, nothing) = (info.as_mut_ptr().cast(), std::ptr::null_mut());
+        (
+            libc::sysctl(name.as_mut_ptr(), 4, buffer, &mut size, nothing, 0),
+            info.assume_init().started,
+        )
+    };
+    let micros = tv_sec.checked_mul(1_000_000)?.checked_add(tv_usec.into())?.try_into().ok();
+    micros.filter(|micros| status == 0 && size == size_of::<Info>() && *micros > 0)
+}
+
 /// False if the process may exist, and its entry cannot be read. A zombie gives `ESRCH` too.
 pub(super) fn may_look_at(pid: u32) -> bool {
     let mut info = MaybeUninit::<libc::proc_bsdinfo>::zeroed();

@@ -16,8 +16,8 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::platform::memory;
 pub use self::platform::{boot_id, listeners};
+pub(super) use self::platform::{memory, started};
 use crate::base::{Error, ErrorKind, Result};
 
 /// One row of the process table.

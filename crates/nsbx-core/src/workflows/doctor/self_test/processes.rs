@@ -39,7 +39,7 @@ pub(super) fn check(bench: &Bench<'_>) -> Result<Vec<Finding>> {
 }
 
 fn start(bench: &Bench<'_>, launch: Launch) -> Result<crate::supervise::Daemon> {
-    let launch = launch.current_dir(bench.dir).own_folder(bench.dir.to_owned());
+    let launch = launch.current_dir(bench.dir).own_folder(bench.dir);
     launch.start(&Fence::off("the fence has a test of its own"))
 }
 

@@ -6,7 +6,7 @@ use std::process::{Child, ChildStderr, Stdio};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
 
-use crate::{Outcome, World, built};
+use crate::{Outcome, World};
 
 /// Dropping it kills its process group.
 pub struct Paused {
@@ -19,7 +19,7 @@ pub struct Paused {
 impl Paused {
     /// Runs nsbx up to the step with this number or title. `None` means that it ended before that.
     pub fn at(world: &World, step: impl std::fmt::Display, args: &[&str]) -> Option<Self> {
-        let mut command = world.program(built("nsbx-under-test"));
+        let mut command = world.program(world.under_test());
         command.args(args).env("NSBX_TEST_FAULT", format!("pause@{step}")).process_group(0);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut stderr = BufReader::new(child.stderr.take().unwrap());

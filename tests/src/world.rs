@@ -205,6 +205,11 @@ impl World {
         command.args(args).env("NSBX_TEST_FAULT", format!("{fault}@{step}")).process_group(0).run()
     }
 
+    /// `nsbx-under-test`, in a place that this world's user can reach.
+    pub(crate) fn under_test(&self) -> Utf8PathBuf {
+        self.user.map_or_else(|| built("nsbx-under-test"), |_| self.bin().join("nsbx"))
+    }
+
     /// Runs tmux, with a server of this world's own.
     pub fn tmux(&self, args: &[&str]) -> Outcome {
         self.program(on_path("tmux")).args(["-S", "tmux.sock"]).args(args).run()

@@ -14,7 +14,7 @@ use crate::plan::preflight;
 use crate::plan::releases::Releases;
 
 /// A copy gets this extension before it is removed, so that part of one never passes for a backup.
-const BEING_REMOVED: &str = "pruned";
+pub(crate) const BEING_REMOVED: &str = "pruned";
 
 /// How much to prune.
 #[derive(Clone, Debug)]
@@ -78,7 +78,8 @@ pub fn prune(nsbx: &Nsbx, options: &PruneOptions) -> Result<Pruned> {
     for past in journals.iter().skip(options.keep) {
         for (path, why) in parts(past, &journals, &releases, &live)? {
             let part = BackupPart {
-                bytes: nsbx_snapshot::disk_use(&path)?,
+                // A `store` may be a link to the store that was replaced.
+                bytes: if path.is_symlink() { 0 } else { nsbx_snapshot::disk_use(&path)? },
                 path,
                 why: why.map(Into::into),
             };
@@ -131,7 +132,7 @@ fn parts(
             "binary" if releases.is_behind_live(folder) => continue,
             "binary" | "store-before-stop" => true,
             // The store that left service may have been removed by hand, since this is the same.
-            "store" => !discards_writes || folder.0.join("store-replaced").exists(),
+            "store" => !discards_writes || folder.store_replaced().exists(),
             "store-replaced" => !discards_writes,
             "store-after-failure" | "store-rejected" => !has_doubts,
             "store-displaced" => false,
@@ -142,7 +143,7 @@ fn parts(
     Ok(parts)
 }
 
-fn remove(path: &Utf8Path) -> Result<()> {
+pub(crate) fn remove(path: &Utf8Path) -> Result<()> {
     if !path.symlink_metadata().is_ok_and(|it| it.is_dir()) {
         return files::remove(path);
     }

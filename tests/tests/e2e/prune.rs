@@ -36,7 +36,7 @@ fn old_backups_are_freed_and_every_way_back_still_works() {
     assert_eq!(column(&prod, "has_store"), [true, false, false]);
     let total = |sizes: &[Value]| sizes.iter().map(|it| it.as_u64().unwrap()).sum::<u64>();
     assert_eq!(planned["bytes"], total(&sizes) - total(&column(&prod, "backup_bytes")));
-    assert!(foreign.exists() && last.join("store-before-stop").exists());
+    assert!(foreign.exists() && last.join("store").exists());
 
     prod.rollback(&[first.as_str(), "--data"]).exits(3).says("is gone");
     fs::remove_file(prod.live.binary()).unwrap();
@@ -45,6 +45,29 @@ fn old_backups_are_freed_and_every_way_back_still_works() {
         assert_eq!(prod.edition(), edition);
         prod.world.nsbx(&["prune", "--keep", "0", "--yes"]).ok();
     }
+}
+
+#[test]
+fn a_cutover_keeps_one_copy_of_the_store_once_it_has_succeeded() {
+    let copies = |prod: &Production| {
+        let mut entries = nsbx_core::files::entries(&prod.last_record().0).unwrap();
+        entries.retain(|path| path.is_dir() && !path.is_symlink());
+        let names = entries.iter().map(|path| path.file_name().unwrap().to_owned());
+        Vec::from_iter(names.filter(|name| name.starts_with("store")))
+    };
+    let prod = Production::sound();
+    let (before, id) = (prod.live.counts(), prod.teach());
+    prod.promote(&["--data"]).ok();
+    assert_eq!(copies(&prod), ["store-replaced"]);
+
+    // Nothing reads what this stop leaves, and the stop rewrites the files.
+    prod.live.write("in the log");
+    prod.rollback(&["--data"]).ok();
+    assert_eq!(copies(&prod), ["store-before-stop", "store-replaced"]);
+    assert!(!prod.has(&id) && prod.live.counts() == before);
+
+    ship(&prod, "one");
+    assert_eq!(copies(&prod), ["store"]);
 }
 
 #[test]

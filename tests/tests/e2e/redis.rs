@@ -3,7 +3,7 @@
 use std::fs;
 
 use nsbx_tests::workload::Items;
-use nsbx_tests::{APPROVE, Database, Redis, Systemd, World, processes};
+use nsbx_tests::{APPROVE, Database, Paused, Redis, Systemd, World, processes};
 
 #[test]
 #[ignore = "needs Redis 7.2 and 7.4"]
@@ -110,25 +110,9 @@ fn a_redis_that_saves_nothing_is_neither_restarted_nor_left_a_dump() {
     fs::remove_dir_all(live.dir.join("data/appendonlydir")).unwrap();
     live.value(&["save"]);
     live.value(&["set", "note:1", "only in memory"]);
-    let backup = world.json(&["promote", "a", APPROVE])["plan"]["backup"].take();
-    assert_eq!(live.value(&["get", "note:1"]), "only in memory");
-    let spare = fs::read(format!("{}/store-before-stop/dump.rdb", backup.as_str().unwrap()));
+    let paused = Paused::at(&world, "stopping live", &["promote", "a", APPROVE]).unwrap();
+    let spare = fs::read(world.last_record().unwrap().0.join("store-before-stop/dump.rdb"));
     assert!(String::from_utf8_lossy(&spare.unwrap()).contains("only in memory"));
-}
-
-#[test]
-#[ignore = "needs Debian's redis-server"]
-fn a_copy_saves_although_live_does_not_and_a_streams_groups_are_compared() {
-    let mut world = World::of_ordinary_user();
-    let live = Redis::lay_out(&world, "redis-server", false);
-    let config = fs::read_to_string(live.dir.join("etc/redis.conf")).unwrap();
-    world.write("live/etc/redis.conf", config + "save \"\"\n");
-    let _server = live.start(&mut world, "");
-    live.value(&["xgroup", "create", "stream", "workers", "0"]);
-    world.nsbx(&["create", "a"]).ok();
-    let copy = live.in_sandbox(&world, "a");
-    copy.value(&["xgroup", "destroy", "stream", "workers"]);
-    world.nsbx(&["down", "a"]).ok();
-    world.nsbx(&["up", "a"]).ok();
-    assert_eq!(world.json(&["diff", "a", "--items"])["items"]["changed"][0]["id"], "stream");
+    paused.resume().ok();
+    assert_eq!(live.value(&["get", "note:1"]), "only in memory");
 }

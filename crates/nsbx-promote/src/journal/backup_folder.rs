@@ -40,6 +40,8 @@ impl<'a> BackupFolder<'a> {
         store_before_stop => "store-before-stop",
         /// The store as a failed new version left it, before the old one could touch it.
         store_after_failure => "store-after-failure",
+        /// The store that new data took the place of.
+        store_replaced => "store-replaced",
         processes => "processes.json",
         hook_lock => "hook.lock",
         watcher => "watcher.json",

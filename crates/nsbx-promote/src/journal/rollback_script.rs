@@ -46,7 +46,7 @@ pub(crate) fn write(
     ];
     // A missing backup must show now. Later, live would be stopped and its store moved away.
     lines.push(format!("if [ $restore_store = yes ] && {}; then", backup_is_final(plan)));
-    lines.push(format!("  ls -d {} >/dev/null", quoted(folder.store())));
+    lines.push(format!("  ls -d {}/. >/dev/null", quoted(folder.store())));
     lines.push("fi".into());
     lines.extend(stop(plan, commands));
     lines.extend(restore_definition(plan, fallback));

@@ -7,7 +7,7 @@ use nsbx_core::internal::shell;
 
 use crate::journal::{Journal, Phase, unfinished};
 use crate::plan::rollback_command;
-use crate::session::{Clients, Session};
+use crate::session::{Clients, Session, spare_copies};
 use crate::store::{Purpose, Swap, swap};
 use crate::{Outcome, Report};
 
@@ -74,6 +74,10 @@ pub(crate) fn close(session: &mut Session, mut report: Report) -> Report {
     }
     if let Err(error) = journal.commit(report.clone()) {
         session.warn(&format!("the record is incomplete: {}", error.describe()));
+    } else if report.outcome == Outcome::Done
+        && let Err(error) = spare_copies::remove(&session.journal, &report)
+    {
+        session.warn(&format!("the backup keeps a spare copy: {}", error.describe()));
     }
     report
 }

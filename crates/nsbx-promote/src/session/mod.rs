@@ -2,6 +2,7 @@
 
 pub(crate) mod clients;
 pub(crate) mod finish;
+mod spare_copies;
 pub(crate) mod start;
 pub(crate) mod stop;
 

@@ -305,6 +305,7 @@ impl Live {
             manager_sockets: self.job.manager_sockets.iter().cloned().collect(),
             launchctl: self.manager == Manager::Launchd,
             needed: [&settings.root, settings.home(), settings.cwd()].map(paths::resolve).into(),
+            keeper: Some(settings.root.to_string()),
             ..FenceRules::default()
         };
         fence_unless_off(rules, settings)

@@ -60,6 +60,8 @@ pub(super) fn watch(
 
 /// The work of the process that [`start`] starts.
 pub(crate) fn watch_sandbox(root: &StateRoot, dir: &Utf8Path, store: &Utf8Path) -> Result<()> {
+    // It is the one process of nsbx's that is there between commands.
+    Fence::keep_parts(root.path().to_string());
     watch_daemon(&Reserve::new(root, store), &DaemonDir::new(dir.to_owned()), Halt::Pause)
 }
 

@@ -3,9 +3,15 @@
 //! Landlock rules only allow. To deny a path, everything beside it and beside each of its
 //! ancestors is allowed; to deny a port, every other port is.
 
+#![allow(
+    unsafe_code,
+    reason = "the landlock crate cannot apply a layer that another process built"
+)]
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -16,13 +22,14 @@ use landlock::{
     PathFd, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
 };
 
-use super::{Fence, FenceReport, FenceRules, Protection, is_abstract, mptcp, not_set_up};
+use super::{Fence, FenceReport, FenceRules, Protection, is_abstract, keeper, mptcp, not_set_up};
 use crate::base::{Result, wait};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-/// Allowing some 65,000 ports takes about a tenth of a second, so it is done once per process.
-static PORT_LAYERS: Mutex<BTreeMap<BTreeSet<u16>, RulesetCreated>> = Mutex::new(BTreeMap::new());
+/// Allowing some 65,000 ports takes about a tenth of a second, so it is done at most once per
+/// process.
+static PORT_LAYERS: Mutex<BTreeMap<BTreeSet<u16>, OwnedFd>> = Mutex::new(BTreeMap::new());
 
 /// Before ABI 3 a protected file could still be truncated.
 fn writes() -> BitFlags<AccessFs> {
@@ -73,10 +80,14 @@ pub(super) fn prefix(_: &FenceRules) -> Vec<OsString> {
 
 pub(super) fn prepare(fence: &Fence) {
     if denies_ports(fence) {
-        let ports = fence.rules.ports.clone();
+        let rules = fence.rules.clone();
         // `enter` builds the layer again, and reports it, if this fails.
-        std::thread::spawn(move || port_layer(&ports).map(drop));
+        std::thread::spawn(move || port_layer(&rules).map(drop));
     }
+}
+
+pub(super) fn keep_parts(scope: String) {
+    std::thread::spawn(move || keeper::keep(&scope));
 }
 
 /// A restriction is permanent for a thread and all that it starts, so `work` gets its own.
@@ -93,7 +104,11 @@ fn restrict_this_thread(fence: &Fence) -> Result<(), Failure> {
     // Each new layer copies the rules of those before it, so the large one goes last.
     path_layer(fence)?.restrict_self()?;
     if denies_ports(fence) {
-        port_layer(&fence.rules.ports)?.restrict_self()?;
+        let layer = port_layer(&fence.rules)?;
+        // SAFETY: the call takes a descriptor and flags, and no memory.
+        if unsafe { libc::syscall(libc::SYS_landlock_restrict_self, layer.as_raw_fd(), 0) } != 0 {
+            return Err(std::io::Error::last_os_error().into());
+        }
         mptcp::deny_in_this_thread()?;
     }
     Ok(())
@@ -173,11 +188,17 @@ fn allowed_trees(
         .collect()
 }
 
-fn port_layer(denied: &BTreeSet<u16>) -> Result<RulesetCreated, Failure> {
+fn port_layer(FenceRules { ports: denied, keeper, .. }: &FenceRules) -> Result<OwnedFd, Failure> {
     let mut layers = PORT_LAYERS.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(layer) = layers.get(denied) {
         return Ok(layer.try_clone()?);
     }
+    let layer = keeper::layer(keeper.as_deref(), denied, || build_port_layer(denied))?;
+    layers.insert(denied.clone(), layer.try_clone()?);
+    Ok(layer)
+}
+
+fn build_port_layer(denied: &BTreeSet<u16>) -> Result<OwnedFd, Failure> {
     let with_udp = AccessNet::from_all(ABI::V10);
     let access = if strict().handle_access(with_udp).is_ok() {
         with_udp
@@ -196,6 +217,5 @@ fn port_layer(denied: &BTreeSet<u16>) -> Result<RulesetCreated, Failure> {
     let middle = u16::MAX / 2;
     let (lower, upper) = wait::both(|| allow(0..=middle), || allow(middle + 1..=u16::MAX));
     lower.and(upper)?;
-    layers.insert(denied.clone(), layer.try_clone()?);
-    Ok(layer)
+    Option::from(layer).ok_or_else(|| "the kernel made no layer".into())
 }

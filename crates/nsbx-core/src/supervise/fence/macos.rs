@@ -36,6 +36,8 @@ pub(super) fn prefix(rules: &FenceRules) -> Vec<OsString> {
 
 pub(super) fn prepare(_: &Fence) {}
 
+pub(super) fn keep_parts(_: String) {}
+
 pub(super) fn enter<T: Send>(_: &Fence, work: impl FnOnce() -> T + Send) -> Result<T> {
     Ok(work())
 }

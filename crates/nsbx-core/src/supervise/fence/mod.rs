@@ -1,6 +1,8 @@
 //! Confinement by the kernel, so that a careless program cannot reach what is protected.
 
 #[cfg(target_os = "linux")]
+mod keeper;
+#[cfg(target_os = "linux")]
 mod mptcp;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
@@ -45,6 +47,9 @@ pub struct FenceRules {
     /// Folders that must stay writable even where their parent cannot be listed.
     #[cfg_attr(target_os = "macos", expect(dead_code, reason = "Seatbelt lists no folders"))]
     pub(crate) needed: Vec<Utf8PathBuf>,
+    /// The name by which [`Fence::keep_parts`] was called in another process, if it was.
+    #[cfg_attr(target_os = "macos", expect(dead_code, reason = "no part of Seatbelt is slow"))]
+    pub(crate) keeper: Option<String>,
 }
 
 /// All that a program may write and bind, besides common devices and ports of the system's choosing.
@@ -140,6 +145,11 @@ impl Fence {
     /// Starts the slow part of the set-up in the background, to overlap it with other work.
     pub(crate) fn prepare(&self) {
         platform::prepare(self);
+    }
+
+    /// Keeps that slow part in the background, for later fences that name this `keeper`.
+    pub(crate) fn keep_parts(keeper: String) {
+        platform::keep_parts(keeper);
     }
 
     /// The same fence with further rules of the kinds that it already enforces.

@@ -97,6 +97,7 @@ pub mod internal {
     pub use crate::live::program::{Code, Program};
     pub use crate::live::questions::{objection_to_restart, objection_to_swap};
     pub use crate::live::systemd::{Properties, QUESTION_LIMIT, Unit};
+    pub use crate::sandbox::spares::Spares;
     pub use crate::sandbox::throwaway::{Throwaway, ThrowawayJob};
     pub use crate::sandbox::{BuiltSource, Workspace};
     pub use crate::workflows::doctor::self_test::subject::attempt;

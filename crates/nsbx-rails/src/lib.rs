@@ -23,6 +23,7 @@ mod departure;
 mod expected;
 mod failure;
 mod junit;
+mod limits;
 mod load;
 mod migration;
 mod observation;

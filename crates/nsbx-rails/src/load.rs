@@ -23,6 +23,7 @@ const MEMORY_PAUSE: Duration = Duration::from_millis(100);
 /// writes in.
 const FEWEST_TICKS: u64 = 10;
 const OVERTIME: Duration = Duration::from_secs(5);
+const SLOW_READ: Duration = Duration::from_millis(200);
 
 /// How one kind of request fared.
 #[derive(Default)]
@@ -79,6 +80,8 @@ pub(crate) struct Load {
     pub(crate) written: Vec<Written>,
     /// Whether some write could not be read at once.
     pub(crate) has_lagged: bool,
+    /// Whether it was ever seen to leave a request unanswered.
+    pub(crate) has_hung: bool,
 }
 
 /// A load to apply.
@@ -94,6 +97,7 @@ struct Running<'a> {
     client: Client,
     start: Instant,
     is_over: AtomicBool,
+    has_hung: AtomicBool,
     traffic: Traffic,
     lowest: Mutex<Option<Counts>>,
 }
@@ -106,6 +110,7 @@ impl LoadSpec<'_> {
             client: fork.client()?,
             start: Instant::now(),
             is_over: AtomicBool::new(false),
+            has_hung: AtomicBool::new(false),
             traffic: Traffic::default(),
             lowest: Mutex::new(None),
         };
@@ -122,7 +127,8 @@ impl LoadSpec<'_> {
         });
         self.reporter.proceed()?;
         let lowest = running.lowest.into_inner().unwrap_or_else(PoisonError::into_inner);
-        Ok(Load { traffic: running.traffic, lowest, peak_memory, written, has_lagged })
+        let has_hung = running.has_hung.into_inner() || running.client.has_hung();
+        Ok(Load { traffic: running.traffic, lowest, peak_memory, written, has_lagged, has_hung })
     }
 }
 
@@ -155,7 +161,13 @@ impl Running<'_> {
     fn read(&self, reader: usize) {
         let reads = self.spec.reads.iter().cycle().skip(reader * self.spec.reads.len() / READERS);
         for read in reads.take_while(|_| self.goes_on()) {
+            let sent = Instant::now();
             self.traffic.reads.record(read.send(&self.client));
+            self.has_hung.fetch_or(self.client.has_hung(), Relaxed);
+            // In overtime, slow reads would keep the ticks and writes that it is for waiting.
+            if self.start.elapsed() > self.spec.length && sent.elapsed() > SLOW_READ {
+                return;
+            }
             sleep(READ_PAUSE);
         }
     }
@@ -188,7 +200,8 @@ impl Running<'_> {
         while fork.is_running() && !reporter.is_cancelled() {
             peak = peak.max(fork.peak_memory());
             let spent = self.start.elapsed();
-            if spent >= length + if has_written() { Duration::ZERO } else { OVERTIME * 2 } {
+            let is_worth_overtime = !has_written() && !self.client.has_hung();
+            if spent >= length + if is_worth_overtime { OVERTIME * 2 } else { Duration::ZERO } {
                 break;
             }
             reporter.progress(spent.min(length).as_millis() as u64, length.as_millis() as u64);

@@ -47,6 +47,8 @@ pub(crate) struct Loaded {
     /// The writes that could not be read even before the stop.
     pub(crate) lost: Vec<String>,
     pub(crate) observation: Observation,
+    /// The longest that any answer took, if every request was answered.
+    pub(crate) slowest_answer: Option<Duration>,
 }
 
 /// What the stock binary found on a copy of the files that were left, if it was asked to look.
@@ -148,6 +150,10 @@ impl StressSpec<'_> {
         let mut load = self.load_spec.apply(fork)?;
         require_alive(fork, "under load")?;
         let (client, queues) = (fork.client()?, self.queues.unwrap_or(load.has_lagged));
+        if client.has_hung() {
+            // One that has stopped answering would only keep every later stage waiting.
+            client.counts()?;
+        }
         let lost = self.lost(&client, &load.written, queues);
         require_alive(fork, "after the load")?;
         let lost = lost?;
@@ -157,7 +163,8 @@ impl StressSpec<'_> {
         }
         let observation = self.observation(fork)?;
         load.peak_memory = load.peak_memory.max(fork.peak_memory());
-        Ok(Loaded { load, queues: queues && readable > 0, lost, observation })
+        let slowest_answer = (!load.has_hung).then(|| client.slowest_answer());
+        Ok(Loaded { load, queues: queues && readable > 0, lost, observation, slowest_answer })
     }
 
     /// A daemon with a queue may count an item a little after it begins to serve it.

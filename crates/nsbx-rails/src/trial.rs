@@ -1,11 +1,11 @@
 //! What the checks of one run work on.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::Program;
+use nsbx_core::internal::{Program, Spares};
 use nsbx_core::live::Live;
 use nsbx_core::{
     Baseline, Client, Counts, Digest, Error, ErrorKind, Fork, Profile, Reporter, Result, Sandbox,
@@ -23,7 +23,7 @@ use crate::observation::Observation;
 use crate::reads::Read;
 use crate::stores::Stores;
 use crate::stress::{StressRun, StressSpec};
-use crate::{Migration, data};
+use crate::{Migration, data, limits};
 
 /// The stock binary's load only has to show what it does with writes.
 const LONGEST_STOCK_LOAD: Duration = Duration::from_secs(1);
@@ -60,6 +60,9 @@ pub struct Trial<'a> {
     pub(crate) stores: Stores,
     /// The candidate and the stock binary, kept until their room is needed for another fork.
     idle: RefCell<Option<Stage<Arc<[Fork; 2]>>>>,
+    /// The longest that the stock binary took to answer under its load.
+    slowest_stock_answer: Cell<Option<Duration>>,
+    _spares: Arc<Spares>,
 }
 
 /// A private copy of a binary, so that its digest is that of the bytes which run. A program of several
@@ -153,6 +156,8 @@ impl<'a> Trial<'a> {
             snapshot_boot: OnceCell::new(),
             stores: Stores::default(),
             idle: RefCell::new(None),
+            slowest_stock_answer: Cell::new(None),
+            _spares: sandbox.reusing_forks(),
         })
     }
 
@@ -242,6 +247,13 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// For a candidate that gets only requests which the stock binary has been seen to answer.
+    fn impatient(&self, mut fork: Fork) -> Fork {
+        let load = self.sandbox.settings().load;
+        fork.set_request_limit(limits::on_candidate(load, self.slowest_stock_answer.get()));
+        fork
+    }
+
     /// A pair that failed to boot is remembered, so that it is waited for only once.
     fn release_idle_pair(&self) {
         self.idle.borrow_mut().take_if(|pair| pair.is_ok());
@@ -255,6 +267,11 @@ impl<'a> Trial<'a> {
             require_alive(&fork, "on the snapshot")?;
             Ok(observation)
         })?)
+    }
+
+    /// How long a rail may go on repeating requests only to be surer.
+    pub(crate) fn repeat_budget(&self) -> Duration {
+        limits::on_repeats(self.sandbox.settings().load)
     }
 
     pub(crate) fn profile(&self) -> &Profile {
@@ -322,7 +339,9 @@ impl<'a> Trial<'a> {
     /// The candidate's stress run, which happens when a check first asks for it.
     pub(crate) fn stress(&self) -> Measured<&StressRun> {
         completed(once(&self.stress, || {
-            Ok(self.full_spec("the candidate")?.run(self.start_candidate()?)?)
+            Ok(self.full_spec("the candidate")?.run(
+                self.boot_candidate(|| self.data()?.duplicate().map(|it| self.impatient(it)))?,
+            )?)
         })?)
     }
 
@@ -349,7 +368,10 @@ impl<'a> Trial<'a> {
     pub(crate) fn stock_stress(&self) -> Result<Option<&StressRun>> {
         let spec = self.stress_spec("the stock binary", LONGEST_STOCK_LOAD);
         let run = || Ok(spec.run(self.stock_fork()?)?);
-        Ok(once(&self.stock_stress, run)?.as_ref().ok())
+        let run = once(&self.stock_stress, run)?.as_ref().ok();
+        let loaded = run.and_then(|run| run.loaded.as_ref().ok());
+        self.slowest_stock_answer.set(loaded.and_then(|it| it.slowest_answer));
+        Ok(run)
     }
 
     fn stress_spec<'r>(&'r self, subject: &'r str, longest: Duration) -> StressSpec<'r> {
@@ -374,14 +396,23 @@ impl<'a> Trial<'a> {
         &self,
         compare: impl FnOnce(&IdlePair) -> Measured<T>,
     ) -> Measured<T> {
-        let start =
-            || -> Measured<_> { Ok(Arc::new([self.candidate_on_snapshot()?, self.stock_fork()?])) };
+        let start = || -> Measured<_> {
+            Ok(Arc::new([
+                self.boot_candidate(|| self.sandbox.fork_origin().map(|it| self.impatient(it)))?,
+                self.stock_fork()?,
+            ]))
+        };
         let pair = self.idle.take().map_or_else(|| catch(start()), Ok)?;
         self.idle.replace(Some(pair.clone()));
         let [candidate, stock] = &**completed(&pair)?;
         let found = compare(&IdlePair { candidate: candidate.client()?, stock: stock.client()? });
         self.reporter().proceed()?;
         require_alive(candidate, "while it was being read")?;
+        // The next rail would only wait for the same request again.
+        if let (Err(CheckError::Failure(failure)), true) = (&found, candidate.client()?.has_hung())
+        {
+            self.idle.replace(Some(Err(failure.clone())));
+        }
         found
     }
 }

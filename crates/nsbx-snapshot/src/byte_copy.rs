@@ -4,10 +4,12 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::{io, panic, thread};
 
 use crate::dest::{Dest, Output};
+use crate::digest::Hashing;
 use crate::error::{IoContext, Result};
 use crate::platform;
 use crate::progress::Meter;
@@ -17,11 +19,19 @@ use crate::source_file::{CHUNK, SourceFile, next_data, read_fully};
 const SPAN: u64 = 8 << 20;
 const PAGE: usize = 4096;
 
-/// Fills empty files from `from`, up to the length that it had when it was opened. Returns the
-/// content too, if it was small enough to be read in one piece.
-pub(crate) fn copy(from: &SourceFile, to: &Dest<Output>, meter: &Meter) -> Result<Option<Vec<u8>>> {
+/// What a copy has learnt of a file on the way, which spares reading it again for its digest.
+#[derive(Default)]
+pub(crate) struct Learnt {
+    /// All of a file that was small enough to be read in one piece.
+    pub(crate) content: Option<Vec<u8>>,
+    /// As much of a large one as could be hashed while it was copied twice.
+    pub(crate) hashing: Option<Box<Hashing>>,
+}
+
+/// Fills empty files from `from`, up to the length that it had when it was opened.
+pub(crate) fn copy(from: &SourceFile, to: &Dest<Output>, meter: &Meter) -> Result<Learnt> {
     if from.status.size > CHUNK || from.sparse {
-        return copy_large(from, to, meter).map(|()| None);
+        return copy_large(from, to, meter).map(|hashing| Learnt { content: None, hashing });
     }
     let mut content = vec![0; from.status.size as usize];
     read_fully(&from.file, &mut content, 0).cannot("read", &from.path)?;
@@ -29,10 +39,10 @@ pub(crate) fn copy(from: &SourceFile, to: &Dest<Output>, meter: &Meter) -> Resul
         file.write_all_at(&content, 0).cannot("write", path)?;
     }
     meter.advance(from.status.size)?;
-    Ok(Some(content))
+    Ok(Learnt { content: Some(content), hashing: None })
 }
 
-fn copy_large(from: &SourceFile, to: &Dest<Output>, meter: &Meter) -> Result<()> {
+fn copy_large(from: &SourceFile, to: &Dest<Output>, meter: &Meter) -> Result<Option<Box<Hashing>>> {
     let Dest { first, second } = to;
     let size = from.status.size;
     for output in to.iter() {
@@ -42,21 +52,43 @@ fn copy_large(from: &SourceFile, to: &Dest<Output>, meter: &Meter) -> Result<()>
         output.file.set_len(size).cannot("write", &output.path)?;
     }
     let from_source = RangeCopier::new(&from.file, &from.path, from.sparse);
-    let Some(second) = second else { return from_source.copy_spans(first, size, meter, |_| true) };
+    let Some(second) = second else {
+        return from_source.copy_spans(first, size, meter, |_| true).map(|()| None);
+    };
     // The second copy is read from the first, because the source may change between two reads.
     let from_first = RangeCopier::new(&first.file, &first.path, from.sparse);
     if size <= SPAN {
         from_source.copy_spans(first, size, meter, |_| true)?;
-        return from_first.copy(second, 0..size);
+        return from_first.copy(second, 0..size).map(|()| None);
     }
+    // The rest is hashed later, so that a slow hash does not hold up whoever waits for the copy.
+    let is_copying = AtomicBool::new(true);
+    let ((to_copy, spans), (to_hash, ends)) = (mpsc::sync_channel(1), mpsc::channel());
+    let follow = || spans.into_iter().try_for_each(|span| from_first.copy(second, span));
+    let hash =
+        || {
+            let mut hashing = Box::<Hashing>::default();
+            for end in ends.into_iter().take_while(|_| is_copying.load(Relaxed)) {
+                hashing.read_up_to((&first.file, &first.path), end, |_| {
+                    Ok(is_copying.load(Relaxed))
+                })?;
+            }
+            Ok(Some(hashing))
+        };
     thread::scope(|scope| {
-        let (done, spans) = mpsc::sync_channel(1);
-        let follow = || spans.into_iter().try_for_each(|span| from_first.copy(second, span));
-        let follower = thread::Builder::new().spawn_scoped(scope, follow);
-        let follower = follower.cannot("write", &second.path)?;
-        let copied =
-            from_source.copy_spans(first, size, meter, move |span| done.send(span).is_ok());
-        copied.and(follower.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+        let on_copied = move |span: Range<u64>| {
+            // If the hashing has failed, its error comes out below.
+            let _ = to_hash.send(span.end);
+            to_copy.send(span).is_ok()
+        };
+        let follower =
+            thread::Builder::new().spawn_scoped(scope, follow).cannot("write", &second.path)?;
+        let hasher =
+            thread::Builder::new().spawn_scoped(scope, hash).cannot("read", &first.path)?;
+        let copied = from_source.copy_spans(first, size, meter, on_copied);
+        let followed = follower.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
+        is_copying.store(false, Relaxed);
+        copied.and(followed).and(hasher.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
     })
 }
 

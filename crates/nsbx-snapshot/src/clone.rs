@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use camino::Utf8Path;
 use rustix::fs::FileType;
@@ -23,13 +23,23 @@ use crate::{parallel, platform};
 /// Links are copied as links. Modes, mtimes and holes are kept, and owners too for root. Sockets,
 /// pipes and devices are left out.
 pub fn clone_tree(source: &Utf8Path, dest: &Utf8Path, progress: &dyn Progress) -> Result<Method> {
-    fill_new_folder(source, dest, |source, dest| fill(source, dest, &Meter::new(progress)))
+    fill_new_folder(source, dest, |source, dest| {
+        let meter = Meter::new(progress);
+        fill(source, dest, &walk(source, &meter)?, |_| true, &meter)
+    })
 }
 
-fn fill(source: &Path, dest: &Path, meter: &Meter) -> Result<Method> {
+/// Makes those of the source's `entries` that are missing, and gives every folder its attributes.
+pub(crate) fn fill(
+    source: &Path,
+    dest: &Path,
+    entries: &[(PathBuf, Status)],
+    is_missing: impl Fn(&Path) -> bool,
+    meter: &Meter,
+) -> Result<Method> {
     meter.check_cancelled()?;
-    let entries = walk(source, meter)?;
-    let of_kind = |kind| entries.iter().filter(move |(_, status)| status.kind() == kind);
+    let all_of_kind = |kind| entries.iter().filter(move |(_, status)| status.kind() == kind);
+    let of_kind = |kind| all_of_kind(kind).filter(|(path, _)| is_missing(path));
     of_kind(FileType::Directory).try_for_each(|(folder, _)| create_folder(&dest.join(folder)))?;
     for (link, status) in of_kind(FileType::Symlink) {
         let path = source.join(link);
@@ -46,7 +56,7 @@ fn fill(source: &Path, dest: &Path, meter: &Meter) -> Result<Method> {
         copier.copy(&source, &Dest::single(dest.join(file)), meter).map(drop)
     })?;
 
-    for (folder, status) in of_kind(FileType::Directory).rev() {
+    for (folder, status) in all_of_kind(FileType::Directory).rev() {
         status.apply_to_folder(&dest.join(folder))?;
     }
     Status::from(&fs::metadata(source).cannot("inspect", source)?).apply_to_folder(dest)?;

@@ -9,6 +9,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
+use crate::byte_copy::Learnt;
 use crate::dest::Dest;
 use crate::error::{IoContext, Result};
 use crate::progress::Meter;
@@ -60,24 +61,17 @@ impl Copier {
     }
 
     /// Creates `dest` with the content and attributes of `from`. Removes it if filling it fails.
-    ///
-    /// Returns the content too, if it was small enough to be read in one piece.
-    pub(crate) fn copy(
-        &self,
-        from: &SourceFile,
-        dest: &Dest,
-        meter: &Meter,
-    ) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn copy(&self, from: &SourceFile, dest: &Dest, meter: &Meter) -> Result<Learnt> {
         let path = &dest.first;
         let filled = match dest.second.is_none().then(|| self.reflink(from, path)).flatten() {
             Some(file) => (meter.advance(from.status.size))
                 .and_then(|()| from.status.apply(&file, path))
-                .map(|()| None),
+                .map(|()| Learnt::default()),
             None => {
                 let mode = from.status.mode_while_copying();
                 let outputs = dest.open(|path| create_new(path, mode).cannot("create", path))?;
                 byte_copy::copy(from, &outputs, meter)
-                    .and_then(|content| outputs.apply(&from.status).map(|()| content))
+                    .and_then(|learnt| outputs.apply(&from.status).map(|()| learnt))
             }
         };
         filled.inspect_err(|_| {

@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::ErrorKind;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -48,23 +49,52 @@ impl Digest {
     }
 }
 
-/// A file's digest, and the number of bytes that went into it.
-pub(crate) fn hash_file(path: &Path, meter: &Meter) -> Result<(Digest, u64)> {
-    let mut file = File::open(path).cannot("open", path)?;
-    let expected = file.metadata().cannot("inspect", path)?.len();
-    let mut buffer = Vec::with_capacity(expected.min(READ_BYTES) as usize);
-    let (mut hasher, mut size) = (Sha256::new(), 0);
-    loop {
-        buffer.clear();
-        let count = file.by_ref().take(READ_BYTES).read_to_end(&mut buffer);
-        let count = count.cannot("read", path)? as u64;
-        hasher.update(&buffer);
-        size += count;
-        meter.advance(count)?;
-        if count < READ_BYTES {
-            return Ok((Digest(hasher.finalize().into()), size));
+/// The hashing of a file, which can be broken off and taken up again.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Hashing {
+    state: Sha256,
+    /// How much of the file has gone into it.
+    length: u64,
+}
+
+impl Hashing {
+    /// Reads on to the offset `end` or the file's end, for as long as `goes_on` says so. That is
+    /// told how many bytes were last read.
+    pub(crate) fn read_up_to(
+        &mut self,
+        (file, path): (&File, &Path),
+        end: u64,
+        mut goes_on: impl FnMut(u64) -> Result<bool>,
+    ) -> Result<()> {
+        // The buffer is never empty, so that a file which grows is read to its end.
+        let left = file.metadata().cannot("inspect", path)?.len().saturating_sub(self.length);
+        let mut buffer = vec![0; READ_BYTES.min(left + 1) as usize];
+        while self.length < end {
+            let wanted = (end - self.length).min(buffer.len() as u64) as usize;
+            let count = match file.read_at(&mut buffer[..wanted], self.length) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                count => count.cannot("read", path)?,
+            };
+            self.state.update(&buffer[..count]);
+            self.length += count as u64;
+            if count == 0 || !goes_on(count as u64)? {
+                break;
+            }
         }
+        Ok(())
     }
+
+    /// The file's digest, and the number of bytes that went into it.
+    pub(crate) fn finish(mut self, path: &Path, meter: &Meter) -> Result<(Digest, u64)> {
+        let file = File::open(path).cannot("open", path)?;
+        meter.advance(self.length)?;
+        self.read_up_to((&file, path), u64::MAX, |count| meter.advance(count).map(|()| true))?;
+        Ok((Digest(self.state.finalize().into()), self.length))
+    }
+}
+
+pub(crate) fn hash_file(path: &Path, meter: &Meter) -> Result<(Digest, u64)> {
+    Hashing::default().finish(path, meter)
 }
 
 impl fmt::Display for Digest {

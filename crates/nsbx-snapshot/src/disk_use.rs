@@ -13,6 +13,7 @@ use walkdir::os::unix::MetadataExt;
 
 use crate::dest::Dest;
 use crate::error::{IoContext, Result, unless_gone};
+use crate::parallel;
 use crate::progress::Meter;
 use crate::rules::Rules;
 use crate::scan::scan;
@@ -45,9 +46,11 @@ pub fn copy_size(source: &Utf8Path, dest: &Utf8Path, rules: &Rules) -> Result<u6
     };
     let dest = Dest::single(fs::canonicalize(dest).unwrap_or_else(|_| dest.into()));
     let (layout, files) = scan(&source, &dest, &rules.exclude, &Meter::new(&()))?;
-    let entries = files.iter().chain(layout.folders.iter().map(|folder| &folder.entry));
-    let blocks = entries.filter_map(|entry| Some(fs::metadata(&entry.real).ok()?.blocks()));
-    Ok(blocks.sum::<u64>() * BYTES_PER_BLOCK)
+    let entries =
+        Vec::from_iter(files.iter().chain(layout.folders.iter().map(|folder| &folder.entry)));
+    let blocks =
+        parallel::map(&entries, |entry| fs::metadata(&entry.real).map_or(0, |it| it.blocks()));
+    Ok(blocks.iter().sum::<u64>() * BYTES_PER_BLOCK)
 }
 
 /// The number and total length of a folder's regular files. These are the same in any copy of it.

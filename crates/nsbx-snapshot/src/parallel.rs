@@ -1,5 +1,6 @@
 //! Spreading per-file work over the processor's cores.
 
+use std::convert::Infallible;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::thread;
 
@@ -33,4 +34,16 @@ pub(crate) fn for_each<T: Send, E: Send>(
         drain();
     });
     queue.into_inner().unwrap_or_else(PoisonError::into_inner).map(drop)
+}
+
+/// The result of `work` for each item, in order. It is for work of a few system calls an item.
+pub(crate) fn map<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    /// A thread would cost more than this many items do.
+    const BATCH: usize = 512;
+    let mut batches = Vec::from_iter(items.chunks(BATCH).map(|batch| (batch, Vec::new())));
+    let Ok(()) = for_each::<_, Infallible>(batches.iter_mut().collect(), |(batch, results)| {
+        results.extend(batch.iter().map(&work));
+        Ok(())
+    });
+    batches.into_iter().flat_map(|(_, results)| results).collect()
 }

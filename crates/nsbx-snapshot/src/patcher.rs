@@ -9,7 +9,7 @@ use std::{io, mem};
 use crate::byte_copy::write_changes;
 use crate::copier::PRIVATE_FILE;
 use crate::dest::{Dest, Output};
-use crate::digest::Digest;
+use crate::digest::{Digest, Hashing};
 use crate::error::{IoContext, Result};
 use crate::platform;
 use crate::progress::Meter;
@@ -28,12 +28,14 @@ pub(crate) struct WriteHistory {
     pub(crate) changed: bool,
     /// The copy's digest, if it was taken while copying and nothing has been patched since.
     pub(crate) digest: Option<Digest>,
+    /// The same for the start of a large file.
+    pub(crate) hashing: Option<Box<Hashing>>,
 }
 
 impl WriteHistory {
     /// Call this before changing the copy, because the change may fail half way.
     pub(crate) fn note_change(&mut self) {
-        (self.changed, self.digest) = (true, None);
+        (self.changed, self.digest, self.hashing) = (true, None, None);
     }
 
     fn note_hot(&mut self, offset: u64) {

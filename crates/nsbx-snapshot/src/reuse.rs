@@ -68,7 +68,7 @@ pub fn clone_tree_over(
 
 /// Fails unless it is a folder with no more extended attributes than `model`.
 fn reuse_folder(folder: &Path, model: &Path) -> Result<()> {
-    let attributes = |path: &Path| rustix::fs::llistxattr(path, &mut [0_u8; 0]).unwrap_or(0);
+    let attributes = |path: &Path| rustix::fs::llistxattr_query(path).unwrap_or(0);
     match make_writable(folder).cannot("set the mode of", folder)?
         && attributes(folder) <= attributes(model)
     {

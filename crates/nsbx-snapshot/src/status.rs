@@ -69,6 +69,13 @@ impl Status {
         identity(self) == identity(other)
     }
 
+    /// Whether it has the size and the attributes that a copy of `source` is given.
+    pub(crate) fn is_copy_of(&self, source: &Self) -> bool {
+        let kept =
+            |it: &Self| (it.size, it.mode, it.mtime, IS_ROOT.then_some((it.owner, it.group)));
+        kept(self) == kept(source)
+    }
+
     /// The same folder, open to its owner alone.
     pub(crate) fn made_private(self) -> Self {
         Self { mode: self.mode & !PERMISSION_BITS | PRIVATE_FOLDER, ..self }

@@ -1,5 +1,6 @@
 //! Keeping the copy of one regular file up to date.
 
+use crate::byte_copy::Learnt;
 use crate::copier::{Copier, Method};
 use crate::dest::Dest;
 use crate::digest::Digest;
@@ -92,7 +93,8 @@ impl TrackedFile {
             self.history.note_change();
             self.history.bytes_written += status.size;
             // Hashing a small file here costs a fraction of opening it again.
-            let content = copier.copy(&source, dest, meter)?;
+            let Learnt { content, hashing } = copier.copy(&source, dest, meter)?;
+            self.history.hashing = hashing;
             self.history.digest = content.as_deref().map(Digest::of_bytes);
         } else {
             self.state = State::Stale;

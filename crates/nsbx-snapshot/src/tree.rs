@@ -92,14 +92,16 @@ pub(crate) fn remove_file(path: &Path) -> Result<()> {
 /// Everything under `dir` by relative path, sorted, parents first. Links are not followed.
 pub(crate) fn walk(dir: &Path, meter: &Meter) -> Result<Vec<(PathBuf, Status)>> {
     fs::read_dir(dir).cannot("list", dir)?;
-    let mut entries = Vec::new();
+    let mut paths = Vec::new();
     for entry in WalkDir::new(dir).min_depth(1) {
         meter.check_cancelled()?;
-        let entry = entry.map_err(|error| walk_error(error, dir))?;
-        let metadata = fs::symlink_metadata(entry.path()).cannot("inspect", entry.path())?;
-        let relative = entry.path().strip_prefix(dir).unwrap_or(entry.path());
-        entries.push((relative.to_owned(), Status::from(&metadata)));
+        paths.push(entry.map_err(|error| walk_error(error, dir))?.into_path());
     }
+    let inspect = |path: &PathBuf| {
+        let metadata = fs::symlink_metadata(path).cannot("inspect", path)?;
+        Ok((path.strip_prefix(dir).unwrap_or(path).to_owned(), Status::from(&metadata)))
+    };
+    let mut entries = parallel::map(&paths, inspect).into_iter().collect::<Result<Vec<_>>>()?;
     entries.sort_unstable_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str()));
     Ok(entries)
 }

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use nsbx_core::{Event, Observer};
 use rustix::process::{Signal, kill_current_process_group};
+use signal_hook::consts::SIGHUP;
 
 struct Saboteur {
     inner: Arc<dyn Observer>,
@@ -46,6 +47,10 @@ impl Observer for Saboteur {
 fn main() -> ExitCode {
     let is_watcher = std::env::args_os().any(|word| word == "watch-cutover");
     let fault = std::env::var("NSBX_TEST_FAULT").ok().filter(|_| !is_watcher).unwrap_or_default();
+    if !fault.is_empty() {
+        // Under `nohup`, it would otherwise ignore the hangup that a test sends.
+        let _ = signal_hook::flag::register_conditional_default(SIGHUP, Arc::new(true.into()));
+    }
     nsbx_cli::main_observed(|inner| match fault.split_once('@') {
         Some((how, strikes_at)) => {
             let signal = match how {

@@ -79,4 +79,5 @@ mod systemd;
 mod validate;
 mod validate_custom;
 mod validate_faults;
+mod validate_limits;
 mod whole_store;

@@ -1,10 +1,15 @@
 //! What the stock binary answered on the snapshot.
 
+use std::time::{Duration, Instant};
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Record, Result, wait};
 use crate::daemon::{Client, Counts, Item};
 use crate::profile::Profile;
+
+/// The probes are asked again only if that costs less than this. `validate` asks them anew anyway.
+const QUICK_ROUND: Duration = Duration::from_millis(50);
 
 /// What a daemon answered to one request, or why it did not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,7 +79,7 @@ pub struct Keystone {
 pub struct Baseline {
     /// The counts.
     pub counts: Answer<Counts>,
-    /// The probes, each asked twice.
+    /// The probes, each asked twice if the daemon is quick.
     pub probes: Vec<Probe>,
     /// The keystones.
     pub keystones: Vec<Keystone>,
@@ -93,14 +98,17 @@ impl Baseline {
     /// As [`Self::take`], for a daemon that has just given its counts.
     pub(crate) fn with_counts(counts: Result<Counts>, client: &Client, profile: &Profile) -> Self {
         let (counts, checks) = (counts.into(), &profile.spec().checks);
-        let round = || checks.probes.iter().map(|query| client.search(query).into()).collect();
-        let (first, second): (Vec<_>, Vec<_>) = wait::both(round, round);
-        let probes = (checks.probes.iter().zip(first.into_iter().zip(second)))
-            .map(|(query, answers)| Probe {
-                query: query.clone(),
-                answers: <[_; 2]>::from(answers).into(),
-            })
-            .collect();
+        let (client, began) = (&client.clone().for_fork(None), Instant::now());
+        let mut probes = Vec::from_iter(
+            checks.probes.iter().map(|query| Probe { query: query.clone(), answers: Vec::new() }),
+        );
+        let ask = |some: &mut [Probe]| {
+            some.iter_mut().for_each(|it| it.answers.push(client.search(&it.query).into()))
+        };
+        for _ in (0..2).take_while(|round| *round == 0 || began.elapsed() < QUICK_ROUND) {
+            let (first, second) = probes.split_at_mut(checks.probes.len() / 2);
+            wait::both(|| ask(first), || ask(second));
+        }
         let keystone = |id: &String| Keystone { id: id.clone(), item: client.fetch(id).into() };
         Self { counts, probes, keystones: checks.keystones.iter().map(keystone).collect() }
     }

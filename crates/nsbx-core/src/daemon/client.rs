@@ -3,12 +3,13 @@
 use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use ureq::http;
 
 use super::connections::Connections;
+use super::pace::Pace;
 use super::reply::Streamed;
 use super::{Address, Listing, Runner, queries};
 use crate::base::{Error, ErrorKind, Result, files};
@@ -36,6 +37,8 @@ pub struct Client {
     address: Arc<Address>,
     runner: Runner,
     timeout: Option<Duration>,
+    /// Only a daemon that is under test is given less time once it has hung.
+    pace: Option<Arc<Pace>>,
 }
 
 impl Client {
@@ -50,6 +53,7 @@ impl Client {
             address: Arc::new(address),
             runner,
             timeout: Some(DEFAULT_TIMEOUT),
+            pace: None,
         }
     }
 
@@ -82,6 +86,23 @@ impl Client {
         Self { timeout: timeout.into(), ..self }
     }
 
+    /// The same, for a daemon that is not worth a second long wait once it has hung.
+    pub(crate) fn for_fork(self, limit: Option<Duration>) -> Self {
+        Self { pace: Some(Arc::default()), timeout: limit.or(self.timeout), ..self }
+    }
+
+    /// The longest that a fork's daemon has taken to begin an answer.
+    #[doc(hidden)]
+    pub fn slowest_answer(&self) -> Duration {
+        self.pace.as_deref().map(Pace::slowest).unwrap_or_default()
+    }
+
+    /// Whether the last request to a fork's daemon timed out.
+    #[doc(hidden)]
+    pub fn has_hung(&self) -> bool {
+        self.pace.as_deref().is_some_and(Pace::is_silent)
+    }
+
     /// A client for the same daemon that follows another profile.
     #[must_use]
     pub(crate) fn with_profile(self, profile: &Profile) -> Self {
@@ -94,7 +115,7 @@ impl Client {
     }
 
     /// Whether a request that was sent at `sent` has been waited for until its timeout, or nearly.
-    pub(crate) fn timed_out(&self, sent: std::time::Instant) -> bool {
+    pub(crate) fn timed_out(&self, sent: Instant) -> bool {
         self.timeout.is_some_and(|timeout| sent.elapsed() >= timeout.mul_f32(0.9))
     }
 
@@ -184,6 +205,19 @@ impl Client {
     }
 
     pub(super) fn open(&self, request: &Request) -> Result<Streamed> {
+        let Some(pace) = &self.pace else { return self.open_within_timeout(request) };
+        let (paced, sent) =
+            (self.clone().with_timeout(self.timeout.map(|it| pace.limit(it))), Instant::now());
+        let opened = paced.open_within_timeout(request);
+        match &opened {
+            Ok(_) => pace.note_answer(sent.elapsed()),
+            Err(_) if paced.timed_out(sent) => pace.note_timeout(),
+            Err(_) => {}
+        }
+        opened
+    }
+
+    fn open_within_timeout(&self, request: &Request) -> Result<Streamed> {
         let Some(line) = request.command() else { return self.open_http(request) };
         let (api, input) = (&self.profile.spec().api, request.bytes().unwrap_or_default());
         let opened = self.runner.open(api, &self.address, line, input, self.timeout)?;

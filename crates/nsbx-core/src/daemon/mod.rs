@@ -10,6 +10,7 @@ mod exact;
 pub(crate) mod fields;
 pub mod items;
 mod listing;
+mod pace;
 pub(crate) mod queries;
 pub(crate) mod recording;
 mod reply;

@@ -1,7 +1,7 @@
 //! Throwaway copies of a sandbox, for work that must not change it.
 
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
@@ -10,7 +10,7 @@ use crate::daemon::items::{self, Items, ReadOptions};
 use crate::daemon::{Address, CLOSED_PORT, Client, Counts};
 use crate::live::{exports, reserve};
 use crate::sandbox::{
-    BootError, DaemonDir, Halt, Isolation, PORT_ATTEMPTS, Scratch, Store, boot, run, space,
+    BootError, DaemonDir, Halt, Isolation, PORT_ATTEMPTS, Scratch, Store, boot, run, spares,
     store_copy,
 };
 use crate::supervise::{CommandReport, Process, ProcessTree, Stopped, port, run_unattended};
@@ -26,14 +26,28 @@ pub struct Fork {
     running: Option<(ProcessTree, Client)>,
     exit_at_start: Option<ExitStatus>,
     source_counts: Option<Counts>,
-    _scratch: Scratch,
+    /// The limit on each request, if it is not the usual one.
+    request_limit: Option<Duration>,
+    /// When its data was an exact copy.
+    made: SystemTime,
+    scratch: Option<Scratch>,
+}
+
+impl Drop for Fork {
+    fn drop(&mut self) {
+        self.scratch
+            .take()
+            .into_iter()
+            .for_each(|scratch| self.isolation.spares.offer(scratch, self.made));
+    }
 }
 
 impl Fork {
     /// A fork of the folder `saved`, which nobody is writing. It is not started.
     pub fn of_folder(isolation: &Isolation, saved: &Utf8Path, binary: &Utf8Path) -> Result<Self> {
-        let fork = Self::empty(isolation, binary)?;
-        space::clone_tree(isolation, saved, &fork.data_dir())?;
+        let mut fork = Self::empty(isolation, binary)?;
+        spares::clone_tree(isolation, saved, &fork.data_dir())?;
+        fork.made = SystemTime::now();
         fork.redirect_config_from(saved).map(|()| fork)
     }
 
@@ -45,7 +59,9 @@ impl Fork {
         last_counts: Option<Counts>,
     ) -> Result<Self> {
         let mut fork = Self::empty(isolation, binary)?;
+        isolation.spares.give_one_up();
         let copied = store_copy::copy(isolation, store, &fork.dir.data(), None)?;
+        fork.made = SystemTime::now();
         fork.redirect_config_from(&store.dir)?;
         fork.source_counts = copied.expected.ok().map(|expected| expected.least).or(last_counts);
         Ok(fork)
@@ -72,7 +88,9 @@ impl Fork {
             running: None,
             exit_at_start: None,
             source_counts: None,
-            _scratch: scratch,
+            request_limit: None,
+            made: SystemTime::UNIX_EPOCH,
+            scratch: Some(scratch),
         })
     }
 
@@ -91,6 +109,12 @@ impl Fork {
     /// Chooses the binary for the next start.
     pub fn set_binary(&mut self, binary: &Utf8Path) {
         self.binary = binary.to_owned();
+    }
+
+    /// Sets how long each request may take from the next start on.
+    #[doc(hidden)]
+    pub fn set_request_limit(&mut self, limit: Duration) {
+        self.request_limit = Some(limit);
     }
 
     /// The counts of the store that it was copied from, if they are known.
@@ -119,8 +143,9 @@ impl Fork {
                 Halt::Kill,
             ) {
                 Ok(booted) => {
-                    self.running = Some((booted.tree, booted.client.clone()));
-                    return Ok(booted.client);
+                    let client = booted.client.for_fork(self.request_limit);
+                    self.running = Some((booted.tree, client.clone()));
+                    return Ok(client);
                 }
                 Err(BootError::PortTaken(_)) if attempts.next().is_some() => {}
                 Err(BootError::Daemon(error, exit)) => {

@@ -16,6 +16,7 @@ use crate::daemon::recording::Keys;
 use crate::daemon::{Address, Baseline, Client, Counts, Request, Runner};
 use crate::live::{Live, Reserve, exports, reserve};
 use crate::profile::Profile;
+use crate::sandbox::spares::{Spares, SparesLink};
 use crate::sandbox::{
     Against, Checkpoint, Diff, Fork, Isolation, ItemDiff, Manifest, Rebuilt, Refreshed, RunRecord,
     Runtime, SandboxDir, Scratch, Secrets, State, Status, Store, Streams, binary, checkpoints,
@@ -45,6 +46,7 @@ pub struct Sandbox {
     pub(super) recorder_port: Option<u16>,
     /// Its fence takes a while to work out, so that is done once, and only for client programs.
     pub(super) runner: Arc<OnceLock<Runner>>,
+    pub(super) spares: SparesLink,
 }
 
 impl Sandbox {
@@ -73,6 +75,7 @@ impl Sandbox {
             dir,
             recorder_port: None,
             runner: Arc::default(),
+            spares: SparesLink::default(),
         })
     }
 
@@ -402,6 +405,12 @@ impl Sandbox {
         isolation.live.protected.refuse_folder("the data folder", &self.data_dir())?;
         mounts::refuse_writable(self.dir.path())?;
         isolation.for_forks_of(self)
+    }
+
+    /// While the result is held, a fork that ends leaves its files for the next one to reuse.
+    #[doc(hidden)]
+    pub fn reusing_forks(&self) -> Arc<Spares> {
+        self.spares.open()
     }
 
     /// Its own key and live's, to keep out of what is written down.

@@ -8,6 +8,7 @@ use crate::live::observed::Found;
 use crate::live::{Live, Protected, Reserve, Setup};
 use crate::profile::Profile;
 use crate::sandbox::config_edits::ConfigEdits;
+use crate::sandbox::spares::SparesLink;
 use crate::sandbox::{Sandbox, Scratch, Store, known_lives, links, store_copy};
 use crate::supervise::Fence;
 
@@ -25,6 +26,7 @@ pub struct Isolation {
     pub(super) reserve: Reserve,
     pub(super) link: Option<Link>,
     pub(super) config_edits: Option<ConfigEdits>,
+    pub(super) spares: SparesLink,
     /// A rehearsal's job, whose store is copied in place of live's.
     pub(super) throwaway: Option<Box<Live>>,
 }
@@ -56,7 +58,18 @@ impl Isolation {
         fence.prepare();
         let reserve = Reserve::new(root, &live.data_dir);
         let (root, link, config_edits, throwaway) = (root.clone(), None, None, None);
-        Ok(Self { root, profile, live, declared, fence, reserve, link, config_edits, throwaway })
+        Ok(Self {
+            root,
+            profile,
+            live,
+            declared,
+            fence,
+            reserve,
+            link,
+            config_edits,
+            spares: SparesLink::default(),
+            throwaway,
+        })
     }
 
     /// All that it keeps copies away from: what live declares and holds, and the other lives.
@@ -72,7 +85,8 @@ impl Isolation {
 
     /// The same, for forks of `sandbox`: they have its link, and the edits in its config files.
     pub(crate) fn for_forks_of(self, sandbox: &Sandbox) -> Result<Self> {
-        Self { config_edits: ConfigEdits::of(sandbox)?, ..self }.linked_like(sandbox)
+        Self { config_edits: ConfigEdits::of(sandbox)?, spares: sandbox.spares.clone(), ..self }
+            .linked_like(sandbox)
     }
 
     /// Live's config files whose copies differ from what the profile makes of them.

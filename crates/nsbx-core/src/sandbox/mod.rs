@@ -33,6 +33,7 @@ pub(crate) mod registry;
 mod run;
 mod scratch;
 pub(crate) mod space;
+pub(crate) mod spares;
 mod status;
 mod store_copy;
 pub(crate) mod temporary;

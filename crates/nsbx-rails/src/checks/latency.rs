@@ -29,13 +29,16 @@ pub(super) fn measure(trial: &Trial<'_>) -> Measured<Outcome> {
     let slow = timings.iter().filter(|(_, timing)| timing.is_slow());
     let faults = slow.map(|(kind, it)| format!("{kind}: {}; stock: {}", it.candidate, it.stock));
     Ok(Outcome::of_faults(faults.collect(), format!("{kind}: {}", worst.candidate))
+        .not_covering(timings.iter().filter(|(_, it)| it.is_hurried()).map(|(kind, it)| {
+            format!("stalls in {kind}, which was timed only {} times; a longer NSBX_LOAD_SECS allows more", it.pairs)
+        }))
         .expecting(format!("up to {}", worst.limit()))
         .with_value("requests", &timings))
 }
 
 /// Each request goes to both daemons, which take turns to be first, so both meet the same machine.
 fn interleaved(trial: &Trial<'_>, idle: &IdlePair, reads: &[&Read]) -> Measured<Timing> {
-    Timing::confirmed(|number| {
+    Timing::confirmed(trial.repeat_budget(), |number| {
         trial.reporter().proceed()?;
         let (read, mut pair) = (reads[number % reads.len()], Pair::default());
         for is_stock in [number % 2 == 0, number % 2 == 1] {

@@ -1,7 +1,9 @@
 //! Each probe finds what it finds under the stock binary.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
+use nsbx_core::internal::both;
 use nsbx_core::{Probe, Profile};
 
 use crate::failure::{Measured, inconclusive, missing_key, of_stock};
@@ -26,6 +28,8 @@ struct Compared<'a> {
     stock: StockAnswers,
     /// The first that does not match, or else the last.
     answer: Ids,
+    /// How often the candidate was asked.
+    readings: usize,
 }
 
 impl StockAnswers {
@@ -65,39 +69,48 @@ pub(super) fn measure(trial: &Trial<'_>) -> Measured<Outcome> {
     if trial.baseline().probes.is_empty() {
         return Err(missing_key("checks.probes", NAME));
     }
+    let share =
+        trial.repeat_budget() / trial.baseline().probes.len().try_into().unwrap_or(u32::MAX);
     let probes = trial.with_idle_pair(|idle| {
-        trial.baseline().probes.iter().map(|probe| compare(trial, idle, probe)).collect()
+        trial.baseline().probes.iter().map(|probe| compare(trial, idle, probe, share)).collect()
     })?;
     Ok(judge(trial, probes))
 }
 
-fn compare<'a>(trial: &Trial<'_>, idle: &IdlePair, probe: &'a Probe) -> Measured<Compared<'a>> {
-    let query = &probe.query;
+/// A matching answer is asked for again only within `budget`.
+fn compare<'a>(
+    trial: &Trial<'_>,
+    idle: &IdlePair,
+    probe: &'a Probe,
+    budget: Duration,
+) -> Measured<Compared<'a>> {
+    let (query, began) = (&probe.query, Instant::now());
     let ask_stock = || trial.reporter().proceed().and(idle.stock.search(query)).map_err(of_stock);
     let mut stock = StockAnswers(Vec::new());
     for reading in &probe.answers {
         let lacks = |reason| inconclusive(format!("the baseline lacks {query:?}: {reason}"), None);
         stock.0.push(reading.get().map_err(lacks)?.clone());
     }
-    stock.0.push(ask_stock()?);
+    let (candidates, stocks) = both(|| idle.candidate.search(query), ask_stock);
+    stock.0.push(stocks?);
 
-    let mut chances = 0..EXTRA_STOCK_READINGS;
-    let mut readings = 1..CANDIDATE_READINGS;
+    let (mut answer, mut chances, mut readings) = (candidates?, 0..EXTRA_STOCK_READINGS, 1);
     loop {
-        let answer = idle.candidate.search(query)?;
         while !stock.explains(&answer) && chances.next().is_some() {
             stock.0.push(ask_stock()?);
         }
-        if !stock.explains(&answer) || readings.next().is_none() {
-            return Ok(Compared { query, stock, answer });
+        if !stock.explains(&answer) || readings == CANDIDATE_READINGS || began.elapsed() > budget {
+            return Ok(Compared { query, stock, answer, readings });
         }
+        (answer, readings) = (idle.candidate.search(query)?, readings + 1);
     }
 }
 
 fn judge(trial: &Trial<'_>, probes: Vec<Compared<'_>>) -> Outcome {
     let is_constant = all_alike(probes.iter().map(|probe| &probe.answer));
     let (mut faults, mut accepted) = (Vec::new(), Vec::new());
-    for Compared { query, stock, answer } in probes.iter().filter(|p| !p.stock.explains(&p.answer))
+    for Compared { query, stock, answer, .. } in
+        probes.iter().filter(|p| !p.stock.explains(&p.answer))
     {
         let line = format!("{query:?} finds {:?}, not {:?}", answer, stock.first());
         // Finding nothing, or the same for every query, is no change of ranking.
@@ -117,7 +130,12 @@ fn judge(trial: &Trial<'_>, probes: Vec<Compared<'_>>) -> Outcome {
     for (count, what) in [(accepted.len(), "accepted"), (noisy, "noisy")] {
         measured.extend((count > 0).then(|| format!(", {count} {what}")));
     }
+    let is_hurried = probes.iter().any(|it| it.readings == 1 && it.stock.explains(&it.answer));
     Outcome::of_faults(faults, measured)
+        .not_covering(is_hurried.then(|| {
+            "whether a slow search gives the same each time; a longer NSBX_LOAD_SECS repeats it"
+                .to_owned()
+        }))
         .with_evidence(accepted)
         .unless(doubt(&probes))
         .expecting("the stock binary's ranking")

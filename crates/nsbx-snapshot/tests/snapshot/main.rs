@@ -10,6 +10,7 @@ mod links;
 mod mapping;
 mod random_trees;
 mod refresh;
+mod reuse;
 mod scratch;
 mod second_copy;
 mod writers;

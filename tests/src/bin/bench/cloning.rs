@@ -1,12 +1,15 @@
 //! `create`, `reset` and `create --from`.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 
 use camino::Utf8Path;
 use nsbx_core::internal::both;
 use nsbx_snapshot::{free_space, remove_tree};
 use nsbx_standin::{Live, Scale, free_port, http};
-use nsbx_tests::{Run, World, etcd, processes};
+use nsbx_tests::{Database, Postgres, Run, Server, World, etcd, processes};
 
 use crate::Bench;
 use crate::bare::Bare;
@@ -15,10 +18,6 @@ use crate::measure::{GIB, MIB, Target, print_row, row, sample, time, time_settle
 
 const BY_HAND: &str = "`cp -a`, `openssl dgst`, boot";
 const SMALL_FILES: usize = 20_000;
-
-/// Twice what two copies of a 1 GiB store and the daemon's image of it need, since the host takes
-/// some back meanwhile.
-const ROOM: u64 = 6 * GIB;
 
 fn standin<'a>(world: &'a World, live: &'a Live) -> impl Fn(&Utf8Path) -> Bare + Copy {
     |data| Bare::standin(world, live.binary(), data)
@@ -52,20 +51,39 @@ fn answer_and_create(world: &World, live: &Live) -> (f64, f64) {
 
 pub(crate) fn by_copy(bench: &Bench) {
     let world = bench.world();
+    let live = world.live().start();
+    // The daemon never reads this file, so it boots at once.
+    let (mut large, mut block) =
+        (File::create(live.data_dir().join("blobs")).unwrap(), vec![0; MIB as usize]);
+    for _ in 0..GIB / MIB {
+        fastrand::fill(&mut block);
+        large.write_all(&block).unwrap();
+    }
+    drop(large);
+    let by_hand =
+        |world, live: &Live| ByHand::copy_of(world, live.data_dir()).in_all(standin(world, live));
+    let [ours, theirs] = sample(bench.samples, || [create(&world), by_hand(&world, &live)]);
+    let work = "`create`, 1 GiB, ext4, a daemon that boots at once";
+    row(work, &ours, (BY_HAND, &theirs), Target::at_most(0.9, 0.0));
+    drop(live);
+
+    let world = bench.world();
     let live = world.live().scale(Scale::of_bytes(GIB)).start();
-    let [answer, ours, openssl, sha256sum, unhashed] = sample(bench.samples, || {
-        bench.ready_memory(ROOM);
+    let [answer, ours, theirs] = sample(bench.samples, || {
         let (answer, ours) = answer_and_create(&world, &live);
-        bench.ready_memory(ROOM);
-        let clone = ByHand::copy_of(&world, live.data_dir());
-        let unhashed = clone.copy + clone.boot(standin(&world, &live));
-        let [openssl, sha256sum] = [OPENSSL, "sha256sum"].map(|by| unhashed + clone.hash(by));
-        [answer, ours, openssl, sha256sum, unhashed]
+        [answer, ours, by_hand(&world, &live)]
     });
-    row("`create`, 1 GiB, ext4, first answer", &answer, (BY_HAND, &openssl), Target::NO_SLOWER);
-    row("the same, until it returns", &ours, (BY_HAND, &openssl), Target::NO_SLOWER);
-    row("the same", &ours, ("with `sha256sum`", &sha256sum), None);
-    row("the same", &ours, ("with no hash", &unhashed), None);
+    let work = "the same, a daemon that reads it all, first answer";
+    row(work, &answer, (BY_HAND, &theirs), Target::NO_SLOWER);
+    row("the same, until it returns", &ours, (BY_HAND, &theirs), Target::NO_SLOWER);
+}
+
+pub(crate) fn add_small_files(store: &Utf8Path, count: usize) {
+    for n in 0..count {
+        let dir = store.join(format!("shard-{}", n % 100));
+        fs::create_dir_all(&dir).unwrap();
+        fs::write(dir.join(format!("item-{n}")), format!("{n:2000}")).unwrap();
+    }
 }
 
 pub(crate) fn demo_store_and_small_files(bench: &Bench) {
@@ -76,11 +94,7 @@ pub(crate) fn demo_store_and_small_files(bench: &Bench) {
         sample(bench.samples, || [making(&world, &["up", "made"]), clone().boot(start)]);
     row("`up`, demo store", &ours, ("boot", &boot), Target::at_most(1.0, 1000.0));
 
-    for n in 0..SMALL_FILES {
-        let dir = live.data_dir().join(format!("shard-{}", n % 100));
-        fs::create_dir_all(&dir).unwrap();
-        fs::write(dir.join(format!("item-{n}")), format!("{n:2000}")).unwrap();
-    }
+    add_small_files(live.data_dir(), SMALL_FILES);
     let [ours, theirs] = sample(bench.samples, || [create(&world), clone().in_all(start)]);
     row("`create`, 20,000 small files, ext4", &ours, (BY_HAND, &theirs), Target::NO_SLOWER);
 }
@@ -113,18 +127,55 @@ pub(crate) fn real_etcd(bench: &Bench) {
     row("the same", &from_backup, (BY_HAND, &copied), None);
 }
 
+pub(crate) fn real_postgres(bench: &Bench) {
+    let mut world = World::of_ordinary_user();
+    fs::remove_file(world.bin().join("nsbx")).unwrap();
+    fs::copy(nsbx_tests::built("nsbx"), world.bin().join("nsbx")).unwrap();
+    let live = Postgres::lay_out(&world, &Postgres::debians());
+    let _server = live.start(&mut world, "");
+    live.client("pgbench").args(["--initialize", "--scale", "20"]).run().ok();
+    let (copy, settings) = (world.dir().join("home/by-hand"), live.dir.join("etc"));
+    let by_hand = || {
+        let port = free_port();
+        let mut backup = live.client("pg_basebackup");
+        backup.args(["--checkpoint=fast", "--no-sync", "--pgdata"]).arg(&copy);
+        backup.uid(world.home().metadata().unwrap().uid()).run().ok();
+        let mut start = world.program(live.binary());
+        start.args([
+            format!("--config-file={settings}/postgresql.conf"),
+            format!("--data-directory={copy}"),
+        ]);
+        start.args([
+            format!("--port={port}"),
+            format!("--external-pid-file={copy}/pid"),
+            "--archive-mode=off".into(),
+        ]);
+        let server = Server::start(&world, &mut start, Postgres::STOP);
+        processes::wait_until("the copy", || live.on_port(port).sql("select 1").code == Some(0));
+        server
+    };
+    let [ours, theirs] = sample(bench.samples, || {
+        let (theirs, server) = time_settled(by_hand);
+        drop(server);
+        remove_tree(&copy).unwrap();
+        [create(&world), theirs]
+    });
+    row(
+        "`create`, PostgreSQL with 2,000,000 rows",
+        &ours,
+        ("`pg_basebackup`, start", &theirs),
+        None,
+    );
+}
+
 pub(crate) fn by_reflink(bench: &Bench) {
     let Some(world) = bench.reflink_world() else { return };
     let live = world.live().scale(Scale::of_bytes(GIB)).start();
     // Each on a clone of its own, or the hash would warm the cache for the boot.
-    let clone = || {
-        bench.ready_memory(ROOM);
-        ByHand::copy_of(&world, live.data_dir())
-    };
+    let clone = || ByHand::copy_of(&world, live.data_dir());
     let [answer, ours, longer] = sample(bench.samples, || {
         let hash = clone().hash(OPENSSL);
         let boot = clone().boot(standin(&world, &live));
-        bench.ready_memory(ROOM);
         let (answer, ours) = answer_and_create(&world, &live);
         [answer, ours, hash.max(boot)]
     });
@@ -163,13 +214,10 @@ pub(crate) fn reset_and_fork(bench: &Bench) {
             // The bare daemon has a's own store, all in the cache, while a is down.
             world.nsbx(&["down", "a"]).ok();
             let bare = start(&data);
-            bench.ready_memory(2 * bytes);
             let (stop, ()) = time_settled(|| drop(bare));
             let (boot, _) = time_settled(|| start(&data));
             world.nsbx(&["up", "a"]).ok();
-            bench.ready_memory(2 * bytes);
             let (reset, _) = time_settled(|| world.nsbx(&["reset", "a"]).ok());
-            bench.ready_memory(2 * bytes);
             [reset, making(&world, &["create", "made", "--from", "a"]), stop + boot]
         });
         for (work, ours) in [("`reset`", reset), ("`create --from`", fork)] {

@@ -27,7 +27,26 @@ pub(crate) fn run(bench: &Bench) {
         ]
     });
     row("`run … api`", &api, ("one `curl`, three requests", &curl), Target::NO_SLOWER);
-    row("`run … -- true`, fenced", &fenced, ("unfenced", &unfenced), Target::at_most(1.0, 120.0));
+    row("`run … -- true`, fenced", &fenced, ("unfenced", &unfenced), Target::at_most(1.0, 40.0));
+
+    let starts = |starting: &dyn Fn(&[&str]) -> f64| {
+        sample(bench.samples * MORE_SAMPLES / 2, || [starting(&[]), starting(&["--no-fence"])])
+    };
+    let up = |flags: &[&str]| {
+        world.nsbx(&["down", "a"]).ok();
+        nsbx(&[&["up", "a"], flags].concat())
+    };
+    let [fenced, unfenced] = starts(&up);
+    row(
+        "`up`, fenced, while no other sandbox runs",
+        &fenced,
+        ("unfenced", &unfenced),
+        Target::at_most(1.0, 40.0),
+    );
+    world.nsbx(&["down", "a"]).ok();
+    world.nsbx(&["up", "b"]).ok();
+    let [fenced, unfenced] = starts(&up);
+    row("the same, beside another", &fenced, ("unfenced", &unfenced), Target::at_most(1.0, 40.0));
 }
 
 /// A world with `count` running sandboxes, and the daemons among them that have been frozen.

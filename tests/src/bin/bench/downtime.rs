@@ -5,8 +5,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use nsbx_snapshot::disk_use;
 use nsbx_standin::{Scale, http};
-use nsbx_tests::{World, standin};
+use nsbx_tests::{APPROVE, World, standin};
 
 use crate::Bench;
 use crate::measure::{MIB, Target, print_row, row, sample};
@@ -23,6 +24,34 @@ pub(crate) fn promote(bench: &Bench) {
     print_row(cells, Some(("< 0.01×".into(), share < 0.01)));
 }
 
+pub(crate) fn backups(bench: &Bench) {
+    const CUTOVERS: u64 = 7;
+    let mut world = bench.world();
+    world.set("NSBX_WATCH_SECS", "0.2");
+    let live = world.live().scale(Scale::of_bytes(35 * MIB)).lay_out();
+    let launchd = world.launchd();
+    launchd.bootstrap(&live);
+    for number in 0..CUTOVERS {
+        let candidate = standin().binary_of_edition(&(number + 2).to_string());
+        world.nsbx(&["create", "a", "--binary", candidate.as_str()]).ok();
+        world.record_pass("a");
+        let data = (number % 3 == 2).then_some("--data");
+        world.nsbx(&Vec::from_iter(["promote", "a", APPROVE].into_iter().chain(data))).ok();
+        world.nsbx(&["destroy", "a"]).ok();
+    }
+    let [used, store] = [&*world.backups(), live.data_dir()].map(|dir| disk_use(dir).unwrap());
+    let copies = used as f64 / (store * CUTOVERS) as f64;
+    let [used, store] = [used, store].map(|bytes| bytes / MIB);
+    let (ours, theirs) = (format!("{used} MiB"), format!("seven stores of {store} MiB"));
+    let cells = [
+        "backups of seven promotes, two with `--data`, ext4",
+        &ours,
+        &theirs,
+        &format!("{copies:.2}"),
+    ];
+    print_row(cells, Some(("one copy each".into(), copies < 1.1)));
+}
+
 /// Gives the most that nsbx wrote while live was down.
 fn measure(bench: &Bench, mut world: World, filesystem: &str, target: Option<Target>) -> u64 {
     world.set("NSBX_WATCH_SECS", "0.2");
@@ -33,7 +62,6 @@ fn measure(bench: &Bench, mut world: World, filesystem: &str, target: Option<Tar
         live.start();
         // Both stops then have something to save.
         live.write("before the bare restart");
-        bench.ready_memory(4 * STORE);
         let bare = longest_silence(&url, |_| {
             live.stop();
             live.start();
@@ -45,9 +73,8 @@ fn measure(bench: &Bench, mut world: World, filesystem: &str, target: Option<Tar
         world.nsbx(&["create", "a", "--binary", candidate.as_str()]).ok();
         world.nsbx(&["validate", "a"]).ok();
         live.write("before the promote");
-        bench.ready_memory(4 * STORE);
         let ours = longest_silence(&url, |pid| {
-            let mut promote = world.command(&["promote", "a", "--i-approve-prod-cutover"]);
+            let mut promote = world.command(&["promote", "a", APPROVE]);
             let mut child = promote.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
             pid.set(child.id()).unwrap();
             assert!(child.wait().unwrap().success());

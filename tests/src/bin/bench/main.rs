@@ -1,6 +1,6 @@
 //! Prints the table in `docs/performance.md`: each figure beside its baseline, from one run.
 //!
-//! It needs Linux, curl, openssl, etcd, python3 and some 20 GiB of both memory and disk. The rows for
+//! It needs Linux, curl, openssl, etcd, PostgreSQL, python3 and some 20 GiB of both memory and disk. The rows for
 //! reflinks need `NSBX_TEST_DIR` on a filesystem that has them, as `.ci/with-xfs` provides.
 
 #![allow(
@@ -18,10 +18,8 @@ mod commands;
 mod downtime;
 mod measure;
 mod memory;
+mod validating;
 mod verdicts;
-
-use std::fs::File;
-use std::io;
 
 use camino::Utf8PathBuf;
 use clap::Parser;
@@ -35,18 +33,15 @@ struct Args {
     /// Each figure is the median of this many samples
     #[arg(long, default_value_t = 5)]
     samples: usize,
-    /// Do not touch free memory before each clone and boot. A virtual machine may have given it back
-    /// to its host, and then takes about a second per GiB to get it again
-    #[arg(long)]
-    cold_memory: bool,
 }
 
 type Group = (&'static str, fn(&Bench));
 
-const GROUPS: [Group; 13] = [
+const GROUPS: [Group; 18] = [
     ("small", cloning::demo_store_and_small_files),
     ("create", cloning::by_copy),
     ("etcd", cloning::real_etcd),
+    ("postgres", cloning::real_postgres),
     ("reflink", cloning::by_reflink),
     ("reset", cloning::reset_and_fork),
     ("run", commands::run),
@@ -54,6 +49,10 @@ const GROUPS: [Group; 13] = [
     ("parallel", commands::parallel_creates),
     ("edit", code_loop::edit_to_answer),
     ("promote", downtime::promote),
+    ("backups", downtime::backups),
+    ("files", validating::small_files),
+    ("searches", validating::slow_searches),
+    ("growth", validating::ten_times_the_items),
     ("memory", memory::peak),
     ("replay", verdicts::replay),
     ("million", verdicts::memory),
@@ -61,25 +60,9 @@ const GROUPS: [Group; 13] = [
 
 struct Bench {
     samples: usize,
-    cold_memory: bool,
 }
 
 impl Bench {
-    /// Puts `bytes` of free memory in the same state for every sample, whatever ran before it.
-    fn ready_memory(&self, bytes: u64) {
-        // Reading a hole fills the page cache without using the disk, and closing the file frees it.
-        let half = || {
-            let mut hole = tempfile::tempfile_in(built("nsbx").parent().unwrap()).unwrap();
-            hole.set_len(bytes / 2).unwrap();
-            io::copy(&mut hole, &mut File::create("/dev/null").unwrap()).unwrap();
-            hole
-        };
-        if !self.cold_memory {
-            rustix::fs::sync();
-            drop(nsbx_core::internal::both(half, half));
-        }
-    }
-
     /// On the filesystem that holds the build.
     fn world(&self) -> World {
         Self::with_real_binary(World::under(&built("nsbx").with_file_name("worlds")))
@@ -106,7 +89,7 @@ fn main() {
     println!("| work | nsbx | baseline | ratio | target | met |\n|---|---|---|---|---|---|");
     for (name, measure) in GROUPS {
         if args.groups.is_empty() || args.groups.iter().any(|group| group == name) {
-            measure(&Bench { samples: args.samples, cold_memory: args.cold_memory });
+            measure(&Bench { samples: args.samples });
         }
     }
 }

@@ -77,7 +77,8 @@ pub(crate) fn row(work: &str, ours: &Samples, baseline: (&str, &Samples), target
     let (name, theirs) = baseline;
     let verdict = target.map(|Target { times, plus_ms }| {
         let plus = if plus_ms > 0.0 { format!(" + {plus_ms} ms") } else { String::new() };
-        (format!("≤ {times}×{plus}"), ours.median() <= theirs.median() * times + plus_ms)
+        let limit = if times > 0.0 { format!("{times}×{plus}") } else { format!("{plus_ms} ms") };
+        (format!("≤ {limit}"), ours.median() <= theirs.median() * times + plus_ms)
     });
     let ratio = format!("{:.2}", ours.median() / theirs.median());
     print_row([work, &ours.to_string(), &format!("{name}: {theirs}"), &ratio], verdict);

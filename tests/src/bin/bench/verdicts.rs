@@ -34,7 +34,7 @@ fn fresh_client(world: &World, name: &str) -> Client {
     world.library().open(name).unwrap().client().unwrap()
 }
 
-fn record(world: &World, name: &str, rounds: usize) -> (Utf8PathBuf, usize) {
+pub(crate) fn record(world: &World, name: &str, rounds: usize) -> (Utf8PathBuf, usize) {
     let (client, mut lines) = (fresh_client(world, "a"), Vec::new());
     for _ in 0..rounds {
         traffic::play(|method, path, body| {

@@ -7,6 +7,8 @@ use serde::Serialize;
 use crate::failure::Measured;
 
 const FEWEST_PAIRS: usize = 20;
+/// Requests so slow that the fewest pairs would overrun the run's budget get this many.
+const HURRIED_PAIRS: usize = 4;
 const USUAL_PAIRS: usize = 100;
 const MOST_PAIRS: usize = 200;
 
@@ -68,17 +70,21 @@ impl std::fmt::Display for Spread {
 pub(super) struct Timing {
     pub(super) candidate: Spread,
     pub(super) stock: Spread,
+    pub(super) pairs: usize,
 }
 
 impl Timing {
     /// Measures until the candidate is found fast enough, or too slow every time. `time` is given
     /// the pair's number within its attempt.
-    pub(super) fn confirmed(mut time: impl FnMut(usize) -> Measured<Pair>) -> Measured<Self> {
-        let mut timing = Samples::take(FEWEST_PAIRS, &mut time)?;
+    pub(super) fn confirmed(
+        budget: Duration,
+        mut time: impl FnMut(usize) -> Measured<Pair>,
+    ) -> Measured<Self> {
+        let mut timing = Samples::take(FEWEST_PAIRS, budget, &mut time)?;
         for _ in 1..ATTEMPTS {
             if timing.is_slow() {
                 // A short measurement could miss the stalls that the last one met.
-                timing = Samples::take(USUAL_PAIRS, &mut time)?;
+                timing = Samples::take(USUAL_PAIRS, budget, &mut time)?;
             }
         }
         Ok(timing)
@@ -97,6 +103,11 @@ impl Timing {
         (self.candidate.median_ms / limit.median_ms).max(self.candidate.p95_ms / limit.p95_ms)
     }
 
+    /// Whether there were too few pairs to show a stall.
+    pub(super) fn is_hurried(&self) -> bool {
+        self.pairs < FEWEST_PAIRS
+    }
+
     pub(super) fn is_slow(&self) -> bool {
         self.share_of_limit() > 1.0
     }
@@ -112,10 +123,11 @@ struct Samples {
 impl Samples {
     fn take(
         fewest_to_pass: usize,
+        budget: Duration,
         time: &mut impl FnMut(usize) -> Measured<Pair>,
     ) -> Measured<Timing> {
         let mut samples = Self::default();
-        while !samples.are_enough(fewest_to_pass) {
+        while !samples.are_enough(fewest_to_pass) && !samples.are_clear_after(budget) {
             let pair = time(samples.stock.len())?;
             insert_sorted(&mut samples.candidate, pair.candidate);
             insert_sorted(&mut samples.stock, pair.stock);
@@ -124,7 +136,30 @@ impl Samples {
     }
 
     fn timing(&self) -> Timing {
-        Timing { candidate: Spread::of(&self.candidate), stock: Spread::of(&self.stock) }
+        Timing {
+            candidate: Spread::of(&self.candidate),
+            stock: Spread::of(&self.stock),
+            pairs: self.stock.len(),
+        }
+    }
+
+    /// The candidate's time is counted at its median. Otherwise its stalls would use up the time that
+    /// is needed to confirm them.
+    fn spent_ms(&self) -> f64 {
+        self.stock.iter().sum::<f64>() + self.timing().candidate.median_ms * self.stock.len() as f64
+    }
+
+    /// Whether even the fewest pairs would overrun the budget, and every time of the candidate's
+    /// falls on the same side of the limit.
+    fn are_clear_after(&self, budget: Duration) -> bool {
+        let pairs = self.stock.len();
+        let is_one_sided = || {
+            let limit = self.timing().limit().median_ms;
+            [0, pairs].contains(&self.candidate.partition_point(|ms| *ms <= limit))
+        };
+        (HURRIED_PAIRS..FEWEST_PAIRS).contains(&pairs)
+            && self.spent_ms() * (pairs + 1) as f64 / pairs as f64 > budget.as_secs_f64() * 1e3
+            && is_one_sided()
     }
 
     fn are_enough(&self, fewest_to_pass: usize) -> bool {
@@ -136,11 +171,8 @@ impl Samples {
         let limit = timing.limit();
         let stalls = |times: &[f64]| pairs - times.partition_point(|ms| *ms <= limit.p95_ms);
         let own_stalls = stalls(&self.candidate).saturating_sub(stalls(&self.stock));
-        // The candidate's time is counted at its median. Otherwise its stalls would use up the time
-        // that is needed to confirm them.
-        let spent_ms = self.stock.iter().sum::<f64>() + timing.candidate.median_ms * pairs as f64;
         let suffice = |counted: usize, fewest: usize| {
-            counted >= if spent_ms > TIME_PER_KIND_MS { fewest } else { USUAL_PAIRS }
+            counted >= if self.spent_ms() > TIME_PER_KIND_MS { fewest } else { USUAL_PAIRS }
         };
         match timing.is_slow() {
             true if own_stalls >= DECISIVE_STALLS => true,
@@ -179,6 +211,10 @@ mod tests {
 
     /// How many of the seeded runs find the candidate slow, and the mean pairs that one takes.
     fn judged(stock: Daemon, candidate: Daemon) -> (usize, usize) {
+        judged_within(Duration::MAX, stock, candidate)
+    }
+
+    fn judged_within(budget: Duration, stock: Daemon, candidate: Daemon) -> (usize, usize) {
         let (mut random, mut pairs) = (fastrand::Rng::with_seed(1), 0);
         let mut time = |daemon: Daemon| {
             let stall = if random.f64() < daemon.share { daemon.stall_ms } else { 0.0 };
@@ -188,13 +224,14 @@ mod tests {
             pairs += 1;
             Ok(Pair { candidate: time(candidate), stock: time(stock) })
         };
-        let slow = (0..RUNS).filter(|_| Timing::confirmed(&mut pair).unwrap().is_slow()).count();
+        let slow =
+            (0..RUNS).filter(|_| Timing::confirmed(budget, &mut pair).unwrap().is_slow()).count();
         (slow, pairs / RUNS)
     }
 
     fn is_slow(stock: (f64, f64), candidate: (f64, f64)) -> bool {
         let spread = |(median_ms, p95_ms)| Spread { median_ms, p95_ms };
-        Timing { candidate: spread(candidate), stock: spread(stock) }.is_slow()
+        Timing { candidate: spread(candidate), stock: spread(stock), pairs: USUAL_PAIRS }.is_slow()
     }
 
     #[test]
@@ -220,6 +257,16 @@ mod tests {
             let (alarms, _) = judged(daemon, daemon);
             assert!(alarms <= RUNS / 100, "{alarms} at {share}");
         }
+    }
+
+    #[test]
+    fn slow_requests_end_a_short_run_early_only_if_they_all_agree() {
+        let hurried = |stock, candidate| judged_within(Duration::from_secs(2), stock, candidate);
+        assert_eq!(hurried(steady(400.0), steady(400.0)), (0, HURRIED_PAIRS));
+        assert_eq!(hurried(steady(1.0), steady(600.0)), (RUNS, ATTEMPTS * HURRIED_PAIRS));
+        assert_eq!(hurried(steady(1.0), steady(1.0)), (0, USUAL_PAIRS));
+        let (caught, _) = hurried(steady(400.0), stalling(400.0, 0.5, 4000.0));
+        assert!(caught > RUNS * 3 / 4, "{caught}");
     }
 
     #[test]

@@ -283,8 +283,11 @@ void routes_answer(const Request *request, Buffer *reply) {
         fail(reply, "unauthorized");
         return;
     }
+    long search_ms = el_equal(request->path, "/api/search") ? quirk("search_ms") : 0;
+    if (search_ms && !quirk("search_blocks")) el_sleep_ms(search_ms);
     if (reading && has_fault(SLOW_READS)) el_sleep_ms(SLOW_READ_MS);
     graph_lock();
+    if (search_ms && quirk("search_blocks")) el_sleep_ms(search_ms);
     find_handler(request)(request, reply);
     graph_unlock();
     noise_stamp(reply);

@@ -1,18 +1,23 @@
 //! Running a promote and its rollback on a throwaway job, which takes live's place in the plan.
 
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::time::{Duration, Instant};
 
+use camino::Utf8Path;
+use nsbx_core::files::IoContext;
 use nsbx_core::internal::Throwaway;
 use nsbx_core::live::Live;
 use nsbx_core::supervise::poll_until;
-use nsbx_core::{Error, ErrorKind, Nsbx, Result};
+use nsbx_core::{Error, ErrorKind, Nsbx, Reason, Result, files};
 use serde::Serialize;
 
 use crate::journal::{BackupRoot, Journal};
 use crate::plan::preflight::Preflight;
 use crate::plan::{Inputs, Source, rollback};
-use crate::process::{JobProcesses, RunningJob};
-use crate::service::{self, BinarySetting, DefinitionEdit, definition, install};
+use crate::process::{JobProcesses, RunningJob, binary_changed, image_digest};
+use crate::service::{self, BinarySetting, DefinitionEdit, Service, definition, install};
 use crate::store::ConfigEdits;
 use crate::watcher::RunningWatcher;
 use crate::{Cutover, Outcome, Plan, Report, RollbackOptions, Watcher, forward};
@@ -34,6 +39,8 @@ pub struct Rehearsal {
     pub downtime_ms: Option<u64>,
     /// The same for the rollback.
     pub rollback_downtime_ms: Option<u64>,
+    /// What the reports of the cutover and the rollback would have a person look into.
+    pub cautions: Vec<String>,
     /// What the real cutover involves, and this did not.
     pub not_rehearsed: Vec<String>,
 }
@@ -72,22 +79,31 @@ struct Stage<'a> {
 impl Stage<'_> {
     fn rehearse(&self, real: &Cutover, inputs: &Inputs) -> Result<Rehearsal> {
         self.nsbx.reporter().step("starting the throwaway job")?;
-        let plan = self.in_place_of(real, inputs, self.start(inputs)?)?;
+        let service = service::of(&inputs.live, &inputs.profile, self.nsbx.settings(), None)?;
+        let plan = self.in_place_of(real, inputs, self.start(real, inputs, &*service)?)?;
         let (job, backup) = (plan.cutover().job.clone(), plan.cutover().backup.clone());
-        let mut found = Rehearsal { job, not_rehearsed: left_out(inputs), ..Rehearsal::default() };
-        let roll_back = || {
+        let mut found = Rehearsal {
+            job,
+            not_rehearsed: left_out(inputs, &service.side_effects()?),
+            ..Rehearsal::default()
+        };
+        let mut cautions = Vec::new();
+        let roll_back = |cautions: &mut Vec<String>| {
             self.nsbx.reporter().step("rolling the copy back")?;
             let options =
                 RollbackOptions { data: real.way_back_needs_backup(), ..Default::default() };
             let (profile, past) = (self.throwaway.profile().clone(), Journal::load(&backup)?);
             let live = self.throwaway.as_live()?;
-            self.execute(rollback::plan_undoing(self.nsbx, profile, live, &past, &options)?)
+            self.execute(
+                rollback::plan_undoing(self.nsbx, profile, live, &past, &options)?,
+                cautions,
+            )
         };
-        found.failure = match self.execute(plan)? {
+        found.failure = match self.execute(plan, &mut cautions)? {
             Err(why) => Some(format!("the cutover {why}")),
             Ok(downtime) => {
                 found.downtime_ms = Some(downtime);
-                match roll_back() {
+                match roll_back(&mut cautions) {
                     Ok(Ok(downtime)) => {
                         found.rollback_downtime_ms = Some(downtime);
                         None
@@ -99,32 +115,41 @@ impl Stage<'_> {
             }
         };
         found.log = found.failure.as_ref().map(|_| self.throwaway.log_tail());
-        Ok(found)
+        cautions.dedup();
+        Ok(Rehearsal { cautions, ..found })
     }
 
     /// Gives the manager a job that it treats as it does live's, and waits until that answers.
-    fn start(&self, Inputs { live, profile, .. }: &Inputs) -> Result<Live> {
+    fn start(&self, real: &Cutover, inputs: &Inputs, lives_service: &dyn Service) -> Result<Live> {
         let (settings, job) = (self.nsbx.settings(), self.throwaway.job()?);
-        let lives_service = service::of(live, profile, settings, Some(self.watcher.pipe()?))?;
-        definition::write(&job.file, Some(&lives_service.definition_like(&job)?))?;
-        lives_service.reload()?;
-
+        for (path, content) in lives_service.definition_like(&job)? {
+            write_in_place(&path, &content).at("write", &path)?;
+        }
         let (live, profile) = (self.throwaway.as_live()?, self.throwaway.profile());
         let service = service::of(&live, profile, settings, Some(self.watcher.pipe()?))?;
+        if let Some(key) = service.side_effects()?.first() {
+            let message =
+                format!("a drop-in gives the throwaway job `{key}=`, which is not fenced");
+            return Err(
+                Error::refusal(message, "keep that to the units that need it").because(Reason::Job)
+            );
+        }
         service.request_start()?;
         let (began, mut main, mut processes) = (Instant::now(), None, JobProcesses::default());
-        let has_answered = poll_until(settings.boot_timeout, || {
+        let answered = poll_until(settings.boot_timeout, || {
             self.nsbx.reporter().proceed()?;
             main = main.or(service.state()?.process());
             if main.map_or(began.elapsed() > SPAWN_LIMIT, |main| !main.is_alive()) {
-                return Ok(Some(false));
+                return Ok(Some(None));
             }
-            let serves = RunningJob::among(main, &processes.refresh(main), &live).is_ok();
-            Ok((serves && live.client(profile).counts().is_ok()).then_some(true))
+            let running = RunningJob::among(main, &processes.refresh(main), &live).ok();
+            Ok(running.filter(|_| live.client(profile).counts().is_ok()).map(Some))
         })?;
-        let how = match has_answered {
-            Some(true) => return Ok(live),
-            Some(false) => "died before it answered, or never started".into(),
+        let how = match answered {
+            Some(Some(copy)) => {
+                return require_lives_image(&copy, real, inputs, lives_service).map(|()| live);
+            }
+            Some(None) => "died before it answered, or never started".into(),
             None => format!("did not answer in {:?}", settings.boot_timeout),
         };
         Err(Error::new(
@@ -169,9 +194,10 @@ impl Stage<'_> {
     }
 
     /// The downtime, or else how it failed.
-    fn execute(&self, plan: Plan) -> Result<Result<u64, String>> {
+    fn execute(&self, plan: Plan, cautions: &mut Vec<String>) -> Result<Result<u64, String>> {
         let (cutover, inputs) = plan.into_parts()?;
         let report = forward::execute(self.nsbx, cutover, inputs, |_| self.watcher.shared())?;
+        cautions.extend(report.cautions.iter().cloned());
         let Report { outcome, downtime_ms, cause, undo_failure, .. } = report;
         let delay = self.throwaway.last_delay().as_millis().try_into().unwrap_or(u64::MAX);
         let cause = cause.unwrap_or_default();
@@ -183,8 +209,29 @@ impl Stage<'_> {
     }
 }
 
+/// The trial compares the binary on disk with the job's, and the throwaway job was started from that.
+fn require_lives_image(
+    copy: &RunningJob,
+    real: &Cutover,
+    inputs: &Inputs,
+    service: &dyn Service,
+) -> Result<()> {
+    let main = service.state()?.process();
+    let live = RunningJob::among(main, &JobProcesses::default().refresh(main), &inputs.live)?;
+    match image_digest(live.listener).zip(image_digest(copy.listener)) {
+        Some((running, on_disk)) if running != on_disk => Err(binary_changed(&real.from.path)),
+        _ => Ok(()),
+    }
+}
+
+/// A kill may leave part of the file, but no temporary one that the removal would not know of.
+fn write_in_place(path: &Utf8Path, content: &[u8]) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o755).create(files::parent(path))?;
+    File::options().write(true).create_new(true).mode(0o644).open(path)?.write_all(content)
+}
+
 /// Each of these could reach live, or needs live's clients.
-fn left_out(Inputs { live, profile, source, .. }: &Inputs) -> Vec<String> {
+fn left_out(Inputs { live, profile, source, .. }: &Inputs, side_effects: &[&str]) -> Vec<String> {
     let promote = &profile.spec().promote;
     let wrapper = live
         .job
@@ -193,10 +240,9 @@ fn left_out(Inputs { live, profile, source, .. }: &Inputs) -> Vec<String> {
         .filter(|it| **it != live.binary && live.job.argument_naming(&live.binary).is_none());
     [
         Some("clients, whose requests and writes can lengthen the stop".into()),
-        Some(
-            "the job's own commands, user and restrictions; the copy is launched as a sandbox is"
-                .into(),
-        ),
+        Some("the job's user and restrictions; the copy is launched as a sandbox is".into()),
+        (!side_effects.is_empty())
+            .then(|| format!("the job's {}=, whose time comes on top", side_effects.join("=, "))),
         wrapper.map(|wrapper| format!("the wrapper {wrapper}")),
         (!promote.pause.is_empty() || !promote.resume.is_empty())
             .then(|| "`promote.pause` and `promote.resume`".into()),

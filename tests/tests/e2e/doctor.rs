@@ -168,13 +168,16 @@ fn the_example_profile_fits_real_etcd() {
 #[test]
 fn what_a_promote_would_refuse_is_said_before_there_is_a_sandbox() {
     let prod = Production::bare(|live| live, |_| ());
-    prod.world.nsbx(&["doctor"]).ok().says("allow a promote");
+    prod.world.nsbx(&["doctor"]).ok().says("no fault in live's job");
+    set_mode(prod.live.binary(), 0o644);
+    prod.world.nsbx(&["doctor"]).ok().says("could not start again");
+    set_mode(prod.live.binary(), 0o755);
     set_mode(prod.live.plist(), 0o664);
     prod.edit_plist(
         "<key>ENGRAM_PORT</key>",
         "<key>NEW</key><string>1</string><key>ENGRAM_PORT</key>",
     );
-    let warned = prod.world.nsbx(&["doctor"]).ok().never_says("allow a promote");
+    let warned = prod.world.nsbx(&["doctor"]).ok().never_says("no fault in live's job");
     warned.says("owner or mode").says("is not the job that is running");
     assert!(prod.launchd.calls().iter().all(|call| call.starts_with("print")));
     assert!(!prod.backups().exists());

@@ -118,3 +118,22 @@ fn a_new_profile_does_not_make_another_store_pass_for_lives() {
     prod.record_pass();
     refuses(&prod, &["--profile", profile.as_str()], "old copy");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_binary_is_installed_only_where_the_daemons_user_can_reach_it() {
+    let mut world = World::reachable();
+    world.set("NSBX_WATCH_SECS", "0.1");
+    world.set("NSBX_ROOT", world.dir().join("state"));
+    let (live, launchd) = (world.live().lay_out(), world.launchd());
+    launchd.bootstrap(&live);
+    let private = world.folder("private");
+    set_mode(&private, 0o700);
+    world.extend_profile("launch.user = 'nobody'\nlive.install_dir = 'private/bin'");
+    world.nsbx(&["create", "next"]).ok();
+    world.record_pass("next");
+    world.nsbx(&["promote", "next"]).exits(3).says("nobody, who cannot enter");
+    set_mode(&private, 0o755);
+    world.nsbx(&["promote", "next", "--rehearse"]).ok();
+    world.nsbx(&["promote", "next", APPROVE]).ok();
+}

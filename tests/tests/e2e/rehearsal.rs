@@ -8,7 +8,7 @@ use nsbx_core::supervise::Process;
 use nsbx_standin::{LABEL, Verb};
 use nsbx_tests::migration::{TIDY, tally, untidy};
 use nsbx_tests::processes::{self, Signal};
-use nsbx_tests::{APPROVE, Paused, Production, World, standin};
+use nsbx_tests::{APPROVE, ONLY_FOR_LIVE, Paused, Production, World, standin};
 
 pub(crate) const REHEARSE: [&str; 3] = ["promote", "next", "--rehearse"];
 
@@ -112,6 +112,27 @@ fn it_has_the_gates_of_a_promote_and_cannot_be_approved() {
 }
 
 #[test]
+fn a_live_whose_binary_was_moved_aside_for_another_is_refused_as_by_a_promote() {
+    let prod = Production::bare(|live| live, |_| ());
+    let binary = prod.live.binary();
+    fs::rename(binary, binary.with_extension("old")).unwrap();
+    fs::copy(standin().binary_of_edition("other"), binary).unwrap();
+    let prod = prod.with(&standin().binary_of_edition("next"));
+    sparing_live(&prod, || prod.world.nsbx(&REHEARSE))
+        .exits(3)
+        .says("is not the binary that is running");
+}
+
+#[test]
+fn a_stop_that_launchd_cuts_short_gets_a_caution() {
+    let mut prod =
+        Production::bare(|live| live.faults(&["slow-stop"]).plist_key("ExitTimeOut", 1), |_| ());
+    prod.world.extend_profile(&format!("{ONLY_FOR_LIVE}launch.stop_secs = 1"));
+    let prod = prod.with(&standin().binary_of_edition("next"));
+    prod.world.nsbx(&REHEARSE).ok().says("may have been killed unsaved");
+}
+
+#[test]
 fn a_manager_that_will_not_start_the_job_again_is_found_out() {
     let prod = Production::sound();
     prod.launchd.fail_next(Verb::Bootstrap, 1, 125);
@@ -148,6 +169,7 @@ fn an_interruption_leaves_nothing_and_nor_does_a_kill_of_the_watcher_too() {
         processes::end(scratch_processes(&prod.world).into_iter().find(is_watcher).unwrap());
         paused.end_with(&[Signal::KILL]);
         assert_eq!(prod.launchd.labels().len(), 2);
+        prod.world.nsbx(&["doctor"]).ok().says("a killed command has left");
         prod.world.nsbx(&["list"]).ok().never_says("warning");
     });
 }

@@ -113,6 +113,28 @@ fn a_cutover_of_etcd_is_rehearsed_and_no_unit_is_left_even_after_a_kill() {
 
 #[test]
 #[ignore = "needs root, systemd and etcd"]
+fn a_rehearsal_runs_no_command_meant_for_all_units_and_loads_no_edit_of_lives() {
+    let live = Etcd::start();
+    let mark = live.world.dir().join("mark");
+    live.systemd
+        .write("service.d/all.conf", &format!("[Service]\nExecStopPost=/bin/touch {mark}\n"));
+    live.world.nsbx(&["create", "next"]).ok();
+    live.world.record_pass("next");
+    leaving_nothing(&live.world, || live.world.nsbx(&REHEARSE)).ok().says("ExecStopPost=");
+    assert!(!mark.exists());
+
+    let unit = live.systemd.units().join("etcd.service");
+    let edited = leaving_nothing(&live.world, || {
+        let paused = Paused::at(&live.world, "starting the throwaway job", &REHEARSE).unwrap();
+        fs::write(&unit, fs::read_to_string(&unit).unwrap() + "KillSignal=SIGKILL\n").unwrap();
+        paused.resume()
+    });
+    edited.exits(5).says("edited meanwhile");
+    live.systemd.systemctl(&["show", "-p", "KillSignal", "etcd"]).ok().says("KillSignal=15");
+}
+
+#[test]
+#[ignore = "needs root, systemd and etcd"]
 fn an_etcd_that_keeps_dying_is_rolled_back_under_load() {
     let mut live = Etcd::start();
     let (source, candidate) =

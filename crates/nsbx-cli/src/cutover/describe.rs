@@ -81,7 +81,7 @@ pub(super) fn describe_rehearsal(plan: &Cutover, rehearsal: &Rehearsal) -> Strin
     let times = times.into_iter().filter_map(|(name, ms)| Some((name, format!("{} ms", ms?))));
     let left_out = rehearsal.not_rehearsed.iter().map(|what| ("not rehearsed", what.clone()));
     lines.push(fields(Vec::from_iter(times.chain(left_out))).trim_end().into());
-    lines.extend(plan.cautions.iter().map(|text| caution(text)));
+    lines.extend(plan.cautions.iter().chain(&rehearsal.cautions).map(|text| caution(text)));
     lines.push(format!("{} was not touched, and the throwaway job is gone.", plan.job));
     lines.join("\n")
 }

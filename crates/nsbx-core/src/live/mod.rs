@@ -95,6 +95,8 @@ pub(crate) struct ThrowawayPlace {
     pub(crate) dir: Utf8PathBuf,
     pub(crate) places: Places,
     pub(crate) code: Code,
+    /// The real live's label or unit.
+    pub(crate) in_place_of: String,
 }
 
 impl Live {
@@ -238,6 +240,12 @@ impl Live {
         self.throwaway.as_ref().map(|throwaway| throwaway.dir.as_path())
     }
 
+    /// The real live's label or unit, if this is a rehearsal's job.
+    #[doc(hidden)]
+    pub fn in_place_of(&self) -> Option<&str> {
+        self.throwaway.as_ref().map(|throwaway| throwaway.in_place_of.as_str())
+    }
+
     /// The time that live's manager allows between SIGTERM and SIGKILL.
     pub fn stop_grace(&self) -> Duration {
         self.job.stop_grace.unwrap_or(DEFAULT_STOP_GRACE)
@@ -272,6 +280,18 @@ impl Live {
     /// The user that copies and client programs run as, if that is not the caller.
     pub(crate) fn account(&self) -> Option<&Account> {
         self.account.as_ref().filter(|account| account.is_below_caller())
+    }
+
+    /// The name of that user, and a folder above `path` that they could not enter.
+    #[doc(hidden)]
+    pub fn barrier_before<'a>(&self, path: &'a Utf8Path) -> Option<(&str, &'a Utf8Path)> {
+        let account = self.account()?;
+        // The folders above the backups will be made private.
+        let is_barred = |dir: &&Utf8Path| match dir.exists() {
+            true => !account.may_enter(dir),
+            false => self.backups.starts_with(dir),
+        };
+        path.ancestors().skip(1).find(is_barred).map(|dir| (account.name.as_str(), dir))
     }
 
     /// The binary's own arguments. The job does not give them if it starts a wrapper.

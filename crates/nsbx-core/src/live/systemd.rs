@@ -53,7 +53,8 @@ impl Properties {
         self.words("Environment").iter().filter_map(pair).collect()
     }
 
-    fn words(&self, key: &str) -> Vec<String> {
+    /// The words of the value of `key`.
+    pub fn words(&self, key: &str) -> Vec<String> {
         syntax::words(self.get(key))
     }
 }

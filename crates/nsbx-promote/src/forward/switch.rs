@@ -1,5 +1,7 @@
 //! The steps from switching the job until the new version is ready to start.
 
+use std::time::Instant;
+
 use nsbx_core::live::Live;
 use nsbx_core::{Error, ErrorKind, Result};
 
@@ -72,8 +74,15 @@ pub(super) fn stop_live(run: &mut ForwardRun) -> Result<(), Failure<Abort>> {
     }
     run.session.journal.expected = expected_stats(run);
     run.session.journal.enter(Phase::Stopping)?;
+    let (asked, grace) = (Instant::now(), run.session.live.stop_grace());
     stop::request(&mut run.session)?;
-    Ok(stop::wait_until_gone(&mut run.session)?)
+    stop::wait_until_gone(&mut run.session)?;
+    if asked.elapsed() >= grace {
+        run.session.caution(format!(
+            "the outgoing version used up its {grace:?} to stop, so it may have been killed unsaved"
+        ));
+    }
+    Ok(())
 }
 
 /// What the new version must hold once it answers.

@@ -78,10 +78,13 @@ impl Preflight<'_> {
             ).because(Reason::Job));
         }
         let mut cautions = service.preflight(BinarySetting::of(live, profile), &plan.to.path)?;
-        require_startable(live)?;
+        require_startable(live, plan.kind)?;
         clients::require_commands(profile, settings)?;
         if live.throwaway_folder().is_none() {
             require_placed_safely(plan, settings)?;
+            if let Some((user, dir)) = live.barrier_before(&plan.to.path) {
+                return Err(out_of_reach("the daemon", user, dir));
+            }
         }
         require_space(plan, settings, &nsbx.reserve(live))?;
         if let Some(obstacle) = swap::obstacle(&plan.data_dir)? {
@@ -205,14 +208,16 @@ impl Preflight<'_> {
 
 /// A trial runs without the job's wrapper or working folder, so it cannot notice that they are
 /// gone.
-fn require_startable(Live { job, binary, .. }: &Live) -> Result<()> {
+fn require_startable(Live { job, binary, .. }: &Live, kind: Kind) -> Result<()> {
     let cannot_run = |program: &&Utf8PathBuf| {
-        *program != binary
-            && program.is_absolute()
-            && rustix::fs::access(program.as_std_path(), Access::EXEC_OK).is_err()
+        program.is_absolute() && rustix::fs::access(program.as_std_path(), Access::EXEC_OK).is_err()
     };
     let missing = job.working_dir.iter().find(|dir| !dir.is_dir());
-    missing.or(job.program.iter().find(cannot_run)).map_or(Ok(()), |path| Err(cannot_start(path)))
+    // A rollback leaves its binary behind, and an interpreter needs only to read one.
+    let is_run_again = kind == Kind::Promote && job.argument_naming(binary).is_none();
+    let mut programs =
+        job.program.iter().filter(|it| *it != binary).chain(is_run_again.then_some(binary));
+    missing.or(programs.find(cannot_run)).map_or(Ok(()), |path| Err(cannot_start(path)))
 }
 
 /// Refuses a binary below a folder that the job's user cannot enter. An empty name means root.
@@ -221,13 +226,17 @@ pub(crate) fn require_in_reach(job: &str, user: &str, binary: &Utf8Path) -> Resu
         dir.metadata().is_ok_and(|dir| dir.uid() == 0 && dir.mode() & SEARCHABLE_BY_OTHERS == 0)
     };
     match binary.ancestors().skip(1).find(is_root_only) {
-        Some(dir) if !matches!(user, "" | "root" | "0") => Err(Error::refusal(
-            format!("{job} runs as {user}, who cannot enter {dir}"),
-            "set `live.install_dir` in the profile to a folder that all may read",
-        )
-        .because(Reason::Job)),
+        Some(dir) if !matches!(user, "" | "root" | "0") => Err(out_of_reach(job, user, dir)),
         _ => Ok(()),
     }
+}
+
+fn out_of_reach(job: &str, user: &str, dir: &Utf8Path) -> Error {
+    Error::refusal(
+        format!("{job} runs as {user}, who cannot enter {dir}"),
+        "set `live.install_dir` in the profile to a folder that all may read",
+    )
+    .because(Reason::Job)
 }
 
 pub(crate) fn cannot_start(path: &Utf8Path) -> Error {

@@ -26,6 +26,7 @@ pub fn findings(nsbx: &Nsbx, sandbox: Option<&Sandbox>) -> Vec<Finding> {
         return findings;
     };
     let checks = run(nsbx, &profile, &live, binary).unwrap_or_else(|error| vec![Err(error)]);
+    let cautions = Vec::from_iter(checks.iter().flatten().flatten().cloned());
     let refusals = Vec::from_iter(checks.into_iter().filter_map(Result::err).map(|refusal| {
         let message = format!("a promote would be refused: {}", refusal.describe());
         refusal
@@ -33,14 +34,21 @@ pub fn findings(nsbx: &Nsbx, sandbox: Option<&Sandbox>) -> Vec<Finding> {
             .into_iter()
             .fold(Finding::new(Severity::Warning, SUBJECT, message), Finding::with_hint)
     }));
-    let passed = "live's job, processes and disks allow a promote; `promote --rehearse` tries one";
-    findings.extend(refusals.is_empty().then(|| Finding::new(Severity::Ok, SUBJECT, passed)));
+    let passed = "no fault in live's job, processes or disks; `promote --rehearse` tries the rest";
+    let mut passed = Finding::new(Severity::Ok, SUBJECT, passed);
+    passed.output = (!cautions.is_empty()).then(|| cautions.join("\n"));
+    findings.extend(refusals.is_empty().then_some(passed));
     findings.extend(refusals);
     findings
 }
 
-/// Live's own binary stands for the candidate.
-fn run(nsbx: &Nsbx, profile: &Profile, live: &Live, binary: Binary) -> Result<Vec<Result<()>>> {
+/// Live's own binary stands for the candidate. Each check gives its cautions, or a refusal.
+fn run(
+    nsbx: &Nsbx,
+    profile: &Profile,
+    live: &Live,
+    binary: Binary,
+) -> Result<Vec<Result<Vec<String>>>> {
     let (service, name) =
         (service::of(live, profile, nsbx.settings(), None)?, Name::new("doctor")?);
     let to = install::destination(&binary, profile, nsbx.settings());
@@ -51,5 +59,5 @@ fn run(nsbx: &Nsbx, profile: &Profile, live: &Live, binary: Binary) -> Result<Ve
     let job = preflight.check_job_and_disks(nsbx);
     let job =
         job.and_then(|_| service.definition_for(BinarySetting::of(live, profile), &plan.to.path));
-    Ok(vec![job.map(drop), preflight.check_processes(None).map(drop)])
+    Ok(vec![job.map(|_| Vec::new()), preflight.check_processes(None)])
 }

@@ -60,8 +60,8 @@ pub(crate) fn install(
     }
     let dir = files::parent(top_of(dest));
     match profile.spec().live.scope {
-        Scope::User => files::make_dir(dir)?,
-        // A system unit may run as another user.
+        Scope::User if profile.spec().launch.user.is_empty() => files::make_dir(dir)?,
+        // The daemon may run as another user.
         _ => {
             DirBuilder::new().recursive(true).mode(EXECUTABLE).create(dir).at("create", dir)?;
         }

@@ -220,7 +220,7 @@ impl Service for Launchd {
         plist_edit::definition_for(&bytes, setting, binary.as_str())
     }
 
-    fn definition_like(&self, job: &ThrowawayJob) -> Result<Vec<u8>> {
+    fn definition_like(&self, job: &ThrowawayJob) -> Result<Vec<(Utf8PathBuf, Vec<u8>)>> {
         let mut keys = self.keys()?;
         keys.retain(|key, _| KEYS_OF_CONDUCT.contains(&key.as_str()));
         let variables =
@@ -230,7 +230,7 @@ impl Service for Launchd {
             ("ProgramArguments".into(), Value::Array(job.command.clone().map(Value::from).into())),
             ("EnvironmentVariables".into(), Value::Dictionary(variables.collect())),
         ]);
-        plist_edit::as_xml(keys)
+        Ok(vec![(job.file.clone(), plist_edit::as_xml(keys)?)])
     }
 
     /// launchd reads the plist at `bootstrap`.

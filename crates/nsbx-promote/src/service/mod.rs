@@ -93,8 +93,13 @@ pub(crate) trait Service {
     /// The content of that file that makes the job run `binary`.
     fn definition_for(&self, setting: BinarySetting<'_>, binary: &Utf8Path) -> Result<Vec<u8>>;
 
-    /// A definition of `job`, which the manager starts, restarts and stops as it does this one.
-    fn definition_like(&self, job: &ThrowawayJob) -> Result<Vec<u8>>;
+    /// The files that define `job`, which the manager starts, restarts and stops as it does this one.
+    fn definition_like(&self, job: &ThrowawayJob) -> Result<Vec<(Utf8PathBuf, Vec<u8>)>>;
+
+    /// The settings by which the manager runs anything besides the job's program.
+    fn side_effects(&self) -> Result<Vec<&'static str>> {
+        Ok(Vec::new())
+    }
 
     /// Makes the manager read a changed definition, without restarting the job.
     fn reload(&self) -> Result<()>;
@@ -132,7 +137,9 @@ pub(crate) fn of(
     let cli = |name| ManagerCli::find(name, settings, watcher_pipe);
     Ok(match live.manager {
         Manager::Launchd => Box::new(launchd::Launchd::new(&live.job, cli("launchctl")?)?),
-        Manager::Systemd => Box::new(systemd::Systemd::new(profile, settings, cli("systemctl")?)?),
+        Manager::Systemd => {
+            Box::new(systemd::Systemd::new(live, profile, settings, cli("systemctl")?)?)
+        }
         _ => {
             return Err(Error::refusal(
                 "the profile names no service manager, so nsbx cannot stop and start live",

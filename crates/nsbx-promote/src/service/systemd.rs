@@ -2,8 +2,9 @@
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::internal::{Properties, ThrowawayJob, Unit};
+use nsbx_core::live::Live;
 use nsbx_core::supervise::Process;
-use nsbx_core::{Error, Profile, Reason, Result, Settings};
+use nsbx_core::{Error, ErrorKind, Profile, Reason, Result, Settings};
 
 use super::cli::ManagerCli;
 use super::{BinarySetting, Commands, JobState, Service};
@@ -18,21 +19,43 @@ const PREFLIGHT_PROPERTIES: &str = "NeedDaemonReload,CanStart,CanStop,TriggeredB
 /// The properties that say how systemd treats a unit. Others may name live's files, or run commands.
 const PROPERTIES_OF_CONDUCT: [&str; 5] =
     ["KillMode", "KillSignal", "Restart", "RestartUSec", "TimeoutStopUSec"];
+const SIDE_EFFECTS: [&str; 7] = [
+    "ExecCondition",
+    "ExecStartPre",
+    "ExecStartPost",
+    "ExecStop",
+    "ExecStopPost",
+    "OnFailure",
+    "OnSuccess",
+];
 
 pub(super) struct Systemd {
     unit: Unit,
+    /// The real live's unit, if this one is a rehearsal's.
+    in_place_of: Option<Unit>,
     settings: Settings,
     systemctl: ManagerCli,
 }
 
 impl Systemd {
     pub(super) fn new(
+        live: &Live,
         profile: &Profile,
         settings: &Settings,
         systemctl: ManagerCli,
     ) -> Result<Self> {
         let unit = Unit::named_by(&profile.spec().live)?;
-        Ok(Self { unit, settings: settings.clone(), systemctl })
+        let mut lives = profile.spec().live.clone();
+        let in_place_of = live.in_place_of().map(|name| {
+            name.clone_into(&mut lives.unit);
+            Unit::named_by(&lives)
+        });
+        Ok(Self {
+            unit,
+            in_place_of: in_place_of.transpose()?,
+            settings: settings.clone(),
+            systemctl,
+        })
     }
 
     fn control(&self, args: &[&str]) -> Result<()> {
@@ -144,7 +167,7 @@ impl Service for Systemd {
         Ok(with_setting(&String::from_utf8_lossy(&present), setting.trim_end()).into_bytes())
     }
 
-    fn definition_like(&self, job: &ThrowawayJob) -> Result<Vec<u8>> {
+    fn definition_like(&self, job: &ThrowawayJob) -> Result<Vec<(Utf8PathBuf, Vec<u8>)>> {
         let shown = self.unit.show(&PROPERTIES_OF_CONDUCT.join(","), &self.settings)?;
         let conduct = PROPERTIES_OF_CONDUCT
             .map(|it| format!("{}={}", it.replace("USec", "Sec"), shown.get(it)));
@@ -155,15 +178,32 @@ impl Service for Systemd {
             "[Unit]\nDescription=A throwaway copy for `nsbx promote --rehearse`\n\
              [Service]\nExecStart={program} {argument}"
         );
-        Ok([head]
-            .into_iter()
-            .chain(conduct)
-            .chain(variables)
-            .flat_map(|line| (line + "\n").into_bytes())
-            .collect())
+        let lines = [head].into_iter().chain(conduct).chain(variables);
+        let unit = lines.flat_map(|line| (line + "\n").into_bytes()).collect();
+        // A drop-in for all services may run commands unfenced. An empty one of its name hides it.
+        let is_for_all =
+            |path: &&Utf8Path| path.parent().is_some_and(|dir| dir.ends_with("service.d"));
+        let drop_ins = self.unit.show("DropInPaths", &self.settings)?.words("DropInPaths");
+        let names =
+            drop_ins.iter().map(Utf8Path::new).filter(is_for_all).filter_map(Utf8Path::file_name);
+        let blanks =
+            names.map(|name| (format!("{}.d/{name}", job.file).into(), b"[Service]\n".to_vec()));
+        Ok(blanks.chain([(job.file.clone(), unit)]).collect())
+    }
+
+    fn side_effects(&self) -> Result<Vec<&'static str>> {
+        let shown = self.unit.show(&SIDE_EFFECTS.join(","), &self.settings)?;
+        Ok(SIDE_EFFECTS.into_iter().filter(|key| !shown.get(key).is_empty()).collect())
     }
 
     fn reload(&self) -> Result<()> {
+        if let Some(lives) = &self.in_place_of
+            && lives.show("NeedDaemonReload", &self.settings)?.get("NeedDaemonReload") == "yes"
+        {
+            let message =
+                format!("{} has been edited meanwhile, and a reload would load that", lives.name());
+            return Err(Error::new(ErrorKind::Live, message));
+        }
         self.control(&["daemon-reload"])
     }
 

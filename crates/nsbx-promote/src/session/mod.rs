@@ -130,7 +130,8 @@ impl Session {
     }
 
     pub(crate) fn warn(&self, text: &str) {
-        self.nsbx.reporter().warn(text);
+        let place = if self.is_rehearsal() { "on the copy: " } else { "" };
+        self.nsbx.reporter().warn(&format!("{place}{text}"));
     }
 
     /// Warns now, and again in the report.

@@ -98,7 +98,10 @@ impl Service for FakeService {
         Ok(plist_for(binary).into())
     }
 
-    fn definition_like(&self, _: &nsbx_core::internal::ThrowawayJob) -> Result<Vec<u8>> {
+    fn definition_like(
+        &self,
+        _: &nsbx_core::internal::ThrowawayJob,
+    ) -> Result<Vec<(Utf8PathBuf, Vec<u8>)>> {
         unreachable!("these tests rehearse nothing")
     }
 

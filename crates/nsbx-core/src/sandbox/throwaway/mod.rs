@@ -127,8 +127,12 @@ impl Throwaway {
         let mut live = Live::discover(profile, isolation.root.settings())?;
         live.job.domain.clone_from(&record.live.job.domain);
         let (dir, places) = (folder.0.clone(), record.places.clone());
-        live.throwaway =
-            Some(ThrowawayPlace { dir, places, code: record.live.code(&isolation.profile) });
+        live.throwaway = Some(ThrowawayPlace {
+            dir,
+            places,
+            in_place_of: record.live.job.label.clone().unwrap_or_default(),
+            code: record.live.code(&isolation.profile),
+        });
         Ok(live)
     }
 

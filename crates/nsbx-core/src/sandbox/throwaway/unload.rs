@@ -52,12 +52,11 @@ pub(in crate::sandbox) fn job_in(dir: &Utf8Path, settings: &Settings) -> Result<
         let shown = unit.show("ActiveState,Job", settings)?;
         Ok(matches!(shown.get("ActiveState"), "inactive" | "failed") && shown.get("Job").is_empty())
     })?;
-    nsbx_snapshot::remove_tree(format!("{definition}.d").as_ref())?;
-    files::remove(&definition)?;
-    // These only tidy the manager's memory, and a unit that has not failed gives an error.
+    // This fails for a unit that has not failed. Any other is forgotten once it has stopped, so there
+    // is no need for a reload, which would load other people's edits too.
     let _ = unit.systemctl(&["reset-failed", unit.name()], settings);
-    let _ = unit.systemctl(&["daemon-reload"], settings);
-    Ok(())
+    nsbx_snapshot::remove_tree(format!("{definition}.d").as_ref())?;
+    files::remove(&definition)
 }
 
 fn launchctl(args: &[&str], settings: &Settings) -> Result<Option<i32>> {

@@ -8,7 +8,7 @@ use crate::base::{IoContext, Result, Settings, StateRoot, paths};
 use crate::live::{Live, Reserve};
 use crate::profile::Profile;
 use crate::profile::spec::Manager;
-use crate::sandbox::{Entry, State, Status, create, registry};
+use crate::sandbox::{Entry, Scratch, State, Status, create, registry};
 use crate::supervise::FenceReport;
 
 /// A validation adds this many forks to a sandbox's copies of the store.
@@ -131,7 +131,15 @@ fn compiler(settings: &Settings, profile: &Profile) -> Option<Finding> {
 
 pub(super) fn sandboxes(root: &StateRoot) -> Vec<Finding> {
     // A root that cannot be listed has a finding of its own.
-    registry::list(root).into_iter().flatten().filter_map(sandbox).collect()
+    let sandboxes = registry::list(root).into_iter().flatten().filter_map(sandbox);
+    let leftovers = Scratch::abandoned(root).into_iter().flatten().map(|(dir, _lock)| {
+        Finding::warning(
+            "leftover",
+            format!("a killed command has left {dir}, and whatever runs there"),
+        )
+        .with_hint("`nsbx gc` removes it")
+    });
+    sandboxes.chain(leftovers).collect()
 }
 
 fn sandbox(entry: Entry) -> Option<Finding> {

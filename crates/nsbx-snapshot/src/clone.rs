@@ -14,7 +14,8 @@ use crate::error::{IoContext, Result};
 use crate::progress::{Meter, Progress};
 use crate::source_file::SourceFile;
 use crate::status::Status;
-use crate::tree::{create_folder, fill_new_folder, walk};
+use crate::tree::{create_folder, fill_new_folder};
+use crate::walk::walk;
 use crate::{parallel, platform};
 
 /// Copies a folder that nobody is writing to `dest`, which must not exist and is removed on

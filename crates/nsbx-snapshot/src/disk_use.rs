@@ -18,7 +18,8 @@ use crate::progress::Meter;
 use crate::rules::Rules;
 use crate::scan::scan;
 use crate::status::BYTES_PER_BLOCK;
-use crate::tree::{walk, walk_error};
+use crate::tree::walk_error;
+use crate::walk::walk;
 
 /// The bytes allocated to a folder and all in it, as `du` counts them.
 ///

@@ -20,7 +20,7 @@ use crate::parallel;
 use crate::patterns::Patterns;
 use crate::progress::{Meter, Progress};
 use crate::status::{Status, TICK, time_since_last_change};
-use crate::tree::walk;
+use crate::walk::walk;
 
 /// The digest and size of every file in a folder, by relative path.
 ///

@@ -50,6 +50,7 @@ mod timestamps;
 mod tracked_file;
 mod tree;
 mod verify;
+mod walk;
 
 pub use cached_pages::CachedPages;
 pub use capture::{Capture, Refreshed, capture, capture_roughly, capture_twice};

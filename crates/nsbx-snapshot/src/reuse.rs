@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use camino::Utf8Path;
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Mode, OFlags};
 
 use crate::error::{IoContext, Result};
 use crate::progress::{Meter, Progress};
 use crate::source_file::{CHUNK, read_fully};
 use crate::status::Status;
-use crate::tree::{make_writable, remove_file, walk};
+use crate::tree::{make_writable, remove_file};
+use crate::walk::walk;
 use crate::{clone, parallel};
 
 /// Gives the existing folder `dest` what [`clone_tree`](crate::clone_tree) would give a new one.
@@ -35,6 +36,8 @@ pub fn clone_tree_over(
     let (wanted, found) = (walk(&source, &meter)?, walk(dest, &meter)?);
     let by_path: HashMap<&OsStr, &Status> =
         wanted.iter().map(|(path, it)| (path.as_os_str(), it)).collect();
+    let tops =
+        [File::open(&source).cannot("open", &source)?, File::open(dest).cannot("open", dest)?];
     let is_right = |(path, old): &(PathBuf, Status)| {
         let Some(new) = by_path.get(path.as_os_str()).filter(|new| new.kind() == old.kind()) else {
             return false;
@@ -43,7 +46,7 @@ pub fn clone_tree_over(
             FileType::RegularFile => {
                 old.tick_is_over(made)
                     && old.is_copy_of(new)
-                    && have_same_bytes(&source.join(path), &dest.join(path), new.size)
+                    && have_same_bytes(&tops, path, new.size)
             }
             kind => kind == FileType::Directory,
         }
@@ -78,10 +81,11 @@ fn reuse_folder(folder: &Path, model: &Path) -> Result<()> {
 }
 
 /// A large file is as quickly copied as compared, so it is never said to be the same.
-fn have_same_bytes(first: &Path, second: &Path, size: u64) -> bool {
-    let read = |path: &Path| {
+fn have_same_bytes([first, second]: &[File; 2], path: &Path, size: u64) -> bool {
+    let read = |top: &File| {
+        let file = rustix::fs::openat(top, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
         let mut bytes = vec![0; size as usize];
-        read_fully(&File::open(path).ok()?, &mut bytes, 0).ok()?.then_some(bytes)
+        read_fully(&file.ok()?.into(), &mut bytes, 0).ok()?.then_some(bytes)
     };
     size <= CHUNK && read(first).is_some_and(|bytes| Some(bytes) == read(second))
 }

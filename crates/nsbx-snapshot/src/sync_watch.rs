@@ -1,18 +1,23 @@
 //! Seeing whether another process has synced what it wrote.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use camino::Utf8Path;
+use rustix::fs::FileType;
 
 use crate::status::Status;
+use crate::walk::glance;
 use crate::{parallel, platform};
 
-/// More files than this are synced sooner with the whole filesystem.
-const MOST_SINGLE_SYNCS: usize = 256;
+/// More files than this are slow to sync one by one, or to look at after each write.
+const MANY_FILES: usize = 2000;
+const NEWEST_FILES: usize = 200;
+const STEADY_AFTER: u32 = 2;
 
 /// Files by their paths below the folder.
 type Files = HashMap<OsString, Status>;
@@ -23,8 +28,10 @@ pub struct SyncWatch {
     dir: PathBuf,
     /// Each file as it was at the last mark.
     marked: Files,
-    /// Files that have been seen to change.
+    /// The files that changed between the last two marks.
     active: HashSet<OsString>,
+    /// How often in a row those have been the same files.
+    repeats: u32,
 }
 
 impl SyncWatch {
@@ -42,43 +49,54 @@ impl SyncWatch {
             dir: dir.into(),
             marked: Files::new(),
             active: HashSet::new(),
+            repeats: 0,
         })
     }
 
-    /// Syncs every file, and remembers each as it is now.
+    /// Syncs every file, and remembers each as it is now. In a folder of very many files, only the
+    /// newest and those that change are synced.
     pub fn mark(&mut self) {
-        let now = self.files();
-        let unsynced = self.changed(&now).into_iter().filter(|(_, is_synced)| !is_synced);
-        let unsynced = Vec::from_iter(unsynced.map(|(path, _)| self.dir.join(path)));
-        // A file that cannot be synced is reported as not synced.
-        if unsynced.len() > MOST_SINGLE_SYNCS {
-            let _ = File::open(&self.dir).and_then(|dir| platform::sync_filesystem(&dir));
-        } else {
-            unsynced
-                .iter()
-                .for_each(|path| drop(File::open(path).and_then(|file| file.sync_data())));
+        let now = if self.is_steady() { self.active_files() } else { self.files() };
+        let mut likeliest = Vec::from_iter(&now);
+        if self.marked.is_empty() && now.len() > MANY_FILES {
+            likeliest.sort_by_key(|(_, file)| Reverse(file.mtime));
+            likeliest.truncate(NEWEST_FILES);
         }
-        self.active.retain(|path| now.contains_key(path));
+        let likeliest = likeliest.into_iter().map(|(path, file)| (path.clone(), *file)).collect();
+        for (path, _) in self.changed(&likeliest).iter().filter(|(_, is_synced)| !is_synced) {
+            // A file that cannot be synced is reported as not synced.
+            let _ = File::open(self.dir.join(path)).and_then(|file| file.sync_data());
+        }
         if !self.marked.is_empty() {
             let changed = now.iter().filter(|(path, state)| self.marked.get(*path) != Some(state));
-            self.active.extend(changed.map(|(path, _)| path.clone()).take(MOST_SINGLE_SYNCS));
+            let changed = HashSet::from_iter(changed.map(|(path, _)| path.clone()));
+            let is_repeat = !changed.is_empty() && changed == self.active;
+            (self.active, self.repeats) = (changed, if is_repeat { self.repeats + 1 } else { 0 });
         }
-        self.marked = now;
+        self.marked.extend(now);
     }
 
     /// The files written since the mark, by their paths below the folder, and whether each is synced.
+    ///
+    /// In a folder of very many files, once the same few have changed between several marks, the
+    /// others are looked at only if one of those has not changed again.
     pub fn written(&self) -> Vec<(String, bool)> {
         // The likely files come first, before a late sync can happen while all others are looked at.
-        let state = |path: &OsString| Some((path.clone(), state_of(&self.dir.join(path))?));
-        let mut written = self.changed(&self.active.iter().filter_map(state).collect());
-        let mut others = self.files();
-        others.retain(|path, _| !written.iter().any(|(known, _)| known == path));
-        written.extend(self.changed(&others));
+        let mut written = self.changed(&self.active_files());
+        if !self.is_steady() || written.len() < self.active.len() {
+            let mut others = self.files();
+            written.iter().for_each(|(path, _)| _ = others.remove(path));
+            written.extend(self.changed(&others));
+        }
         written.sort();
         written
             .into_iter()
             .map(|(path, is_synced)| (path.display().to_string(), is_synced))
             .collect()
+    }
+
+    fn is_steady(&self) -> bool {
+        self.marked.len() > MANY_FILES && self.repeats >= STEADY_AFTER
     }
 
     /// Those that have changed since the mark, each with whether it is synced. A write to a synced
@@ -94,17 +112,17 @@ impl SyncWatch {
         states.into_iter().flatten().collect()
     }
 
+    fn active_files(&self) -> Files {
+        let state = |path: &OsString| Some((path.clone(), Status::at(&self.dir.join(path)).ok()??));
+        self.active.iter().filter_map(state).filter(|(_, file)| counts(file)).collect()
+    }
+
     fn files(&self) -> Files {
-        let entries = walkdir::WalkDir::new(&self.dir).into_iter().flatten();
-        let paths =
-            Vec::from_iter(entries.filter(|it| it.file_type().is_file()).map(|it| it.into_path()));
-        let state =
-            |path: &PathBuf| Some((path.strip_prefix(&self.dir).ok()?.into(), state_of(path)?));
-        parallel::map(&paths, state).into_iter().flatten().collect()
+        let files = glance(&self.dir).into_iter().filter(|(_, file)| counts(file));
+        files.map(|(path, file)| (path.into(), file)).collect()
     }
 }
 
-/// A file that has vanished, or is empty, has none.
-fn state_of(path: &Path) -> Option<Status> {
-    Status::at(path).ok()?.filter(|file| file.size > 0)
+fn counts(file: &Status) -> bool {
+    file.kind() == FileType::RegularFile && file.size > 0
 }

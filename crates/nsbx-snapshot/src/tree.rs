@@ -3,15 +3,15 @@
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use camino::Utf8Path;
 use rustix::fs::{CWD, FileType, RenameFlags};
-use walkdir::WalkDir;
 
 use crate::error::{Error, IoContext, Result, unless_gone};
 use crate::progress::Meter;
-use crate::status::{PRIVATE_FOLDER, Status};
+use crate::status::PRIVATE_FOLDER;
+use crate::walk::walk;
 use crate::{parallel, platform};
 
 const REMOVAL_RETRIES: u32 = 3;
@@ -87,23 +87,6 @@ pub(crate) fn create_folder(path: &Path) -> Result<()> {
 
 pub(crate) fn remove_file(path: &Path) -> Result<()> {
     unless_gone(fs::remove_file(path)).cannot("remove", path).map(drop)
-}
-
-/// Everything under `dir` by relative path, sorted, parents first. Links are not followed.
-pub(crate) fn walk(dir: &Path, meter: &Meter) -> Result<Vec<(PathBuf, Status)>> {
-    fs::read_dir(dir).cannot("list", dir)?;
-    let mut paths = Vec::new();
-    for entry in WalkDir::new(dir).min_depth(1) {
-        meter.check_cancelled()?;
-        paths.push(entry.map_err(|error| walk_error(error, dir))?.into_path());
-    }
-    let inspect = |path: &PathBuf| {
-        let metadata = fs::symlink_metadata(path).cannot("inspect", path)?;
-        Ok((path.strip_prefix(dir).unwrap_or(path).to_owned(), Status::from(&metadata)))
-    };
-    let mut entries = parallel::map(&paths, inspect).into_iter().collect::<Result<Vec<_>>>()?;
-    entries.sort_unstable_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str()));
-    Ok(entries)
 }
 
 pub(crate) fn walk_error(error: walkdir::Error, dir: &Path) -> Error {

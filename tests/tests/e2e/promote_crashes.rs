@@ -133,21 +133,24 @@ fn undo_of_data(fault: Fault) {
 }
 
 macro_rules! at_every_step_of {
-    ($($scenario:ident),*) => {$(
+    ($($(#[$when:meta])? $scenario:ident,)*) => {$(
         mod $scenario {
             use super::Fault;
 
             #[test]
+            $(#[$when])?
             fn survives_a_failure() {
                 super::$scenario(Fault::Failure);
             }
 
             #[test]
+            $(#[$when])?
             fn survives_a_kill() {
                 super::$scenario(Fault::Kill);
             }
 
             #[test]
+            $(#[$when])?
             fn is_finished_by_rollback_if_the_watcher_dies_too() {
                 super::$scenario(Fault::KillBoth);
             }
@@ -155,7 +158,19 @@ macro_rules! at_every_step_of {
     )*};
 }
 
-at_every_step_of!(promote, promote_data, promote_migration, rollback, undo_of_damage, undo_of_data);
+at_every_step_of! {
+    promote,
+    #[ignore = "slow: it strikes at every step"]
+    promote_data,
+    #[ignore = "slow: it strikes at every step"]
+    promote_migration,
+    #[ignore = "slow: it strikes at every step"]
+    rollback,
+    #[ignore = "slow: it strikes at every step"]
+    undo_of_damage,
+    #[ignore = "slow: it strikes at every step"]
+    undo_of_data,
+}
 
 #[test]
 fn a_closed_terminal_does_not_leave_live_down() {

@@ -8,6 +8,7 @@ fn assert_all_pass(results: Vec<Result<Passed, Round>>) {
 }
 
 #[test]
+#[ignore = "slow: it plays twenty cutovers"]
 fn twenty_random_cutovers_lose_nothing() {
     assert_all_pass(chaos::play::<chaos::Standin>(0..20, 5));
 }

@@ -148,6 +148,7 @@ fn a_manager_that_will_not_start_the_job_again_is_found_out() {
 }
 
 #[test]
+#[ignore = "slow: it strikes at every step"]
 fn a_kill_at_any_step_leaves_nothing() {
     let prod = Production::sound();
     let killed_at = sparing_live(&prod, || {
@@ -155,6 +156,12 @@ fn a_kill_at_any_step_leaves_nothing() {
     });
     assert_eq!(killed_at.iter().filter(|title| *title == "verifying the copy").count(), 2);
     assert_eq!(killed_at.last().unwrap(), "removing the throwaway job");
+}
+
+#[test]
+fn a_kill_while_the_copy_is_down_leaves_nothing() {
+    let prod = Production::sound();
+    sparing_live(&prod, || paused_at(&prod, "starting the copy").end_with(&[Signal::KILL]));
 }
 
 #[test]

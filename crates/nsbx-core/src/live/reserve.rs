@@ -2,8 +2,8 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
@@ -22,6 +22,8 @@ pub(crate) const MARGIN: u64 = 16 * MIB;
 
 /// A filesystem with fewer free inodes than this, or than a tenth of all, counts as full.
 const LEAST_INODES: u64 = 1000;
+
+const BETWEEN_LOOKS: Duration = Duration::from_micros(500);
 
 /// The start of a claim's lock name, which goes on with its bytes and a random part.
 const CLAIM: &str = ".claim-";
@@ -68,7 +70,12 @@ impl Reserve {
     /// error is then a refusal.
     pub fn guard<T>(&self, dir: &Utf8Path, work: impl FnOnce(&Reporter) -> Result<T>) -> Result<T> {
         let (reserve, dir) = (self.clone(), paths::nearest_existing(dir).to_owned());
-        let guard = Arc::new(Guard { reserve, dir, was_reached: AtomicBool::new(false) });
+        let guard = Arc::new(Guard {
+            reserve,
+            dir,
+            was_reached: AtomicBool::new(false),
+            last_look: Mutex::new(None),
+        });
         match work(&Reporter::new(guard.clone())) {
             // Work that is cancelled frees its space, so the present figure may look ample.
             Err(_) if guard.is_reached() => Err(reached(&guard.dir, "the work was stopped")),
@@ -178,6 +185,7 @@ struct Guard {
     reserve: Reserve,
     dir: Utf8PathBuf,
     was_reached: AtomicBool,
+    last_look: Mutex<Option<Instant>>,
 }
 
 impl Guard {
@@ -193,6 +201,14 @@ impl Observer for Guard {
     }
 
     fn cancelled(&self) -> bool {
-        self.reserve.root.reporter().is_cancelled() || self.is_reached()
+        // This is asked for each file, and a look at the disk can cost more than the file does.
+        let is_due = self.last_look.try_lock().is_ok_and(|mut last| {
+            let is_due = last.is_none_or(|last| last.elapsed() >= BETWEEN_LOOKS);
+            *last = if is_due { Some(Instant::now()) } else { *last };
+            is_due
+        });
+        self.reserve.root.reporter().is_cancelled()
+            || self.was_reached.load(Relaxed)
+            || (is_due && self.is_reached())
     }
 }

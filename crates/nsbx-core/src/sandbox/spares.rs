@@ -12,6 +12,16 @@ use crate::sandbox::{DaemonDir, Isolation, Scratch, space};
 #[derive(Default)]
 pub struct Spares(Mutex<Vec<Spare>>);
 
+impl Drop for Spares {
+    /// Removing many files is mostly waiting for the disk, so all go at once.
+    fn drop(&mut self) {
+        let spares = std::mem::take(self.0.get_mut().unwrap_or_else(PoisonError::into_inner));
+        std::thread::scope(|scope| {
+            spares.into_iter().for_each(|spare| drop(scope.spawn(|| drop(spare))))
+        });
+    }
+}
+
 /// A fork's folder, and when its data was last an exact copy.
 struct Spare {
     scratch: Scratch,

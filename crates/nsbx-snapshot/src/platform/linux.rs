@@ -48,10 +48,6 @@ pub(crate) fn unlock(file: &File) -> io::Result<()> {
     }
 }
 
-pub(crate) fn sync_filesystem(dir: &File) -> io::Result<()> {
-    Ok(rustix::fs::syncfs(dir)?)
-}
-
 /// Preallocates blocks to speed up a long copy. If this fails, the copy will report the cause.
 pub(crate) fn reserve(file: &File, len: u64) {
     let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, len);

@@ -56,12 +56,6 @@ fn remove_attributes(file: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// macOS can sync only all filesystems at once.
-pub(crate) fn sync_filesystem(_dir: &File) -> io::Result<()> {
-    rustix::fs::sync();
-    Ok(())
-}
-
 /// Does nothing. On macOS only a copy to another volume copies bytes, which is too rare to tune.
 pub(crate) fn reserve(_file: &File, _len: u64) {}
 

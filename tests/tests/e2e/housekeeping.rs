@@ -107,3 +107,14 @@ fn list_shows_the_daemon_and_a_last_use_that_looking_does_not_move() {
         assert_eq!(last_use() > before, is_use, "{command:?}");
     }
 }
+
+#[test]
+fn a_checkpoint_that_an_edited_profile_takes_for_live_is_not_deleted() {
+    let (mut world, _live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    world.nsbx(&["checkpoint", "a", "one"]).ok();
+    let store = world.sandbox_dir("a").join("checkpoints/one/data");
+    world.extend_profile(&format!("live.data_dir = {store:?}"));
+    world.nsbx(&["checkpoint", "a", "one", "--delete"]).exits(3).says("live store");
+    assert!(store.exists());
+}

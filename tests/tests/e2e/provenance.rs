@@ -51,6 +51,13 @@ impl Team {
     }
 }
 
+/// Under launchd, every new binary gets one.
+#[track_caller]
+fn assert_only_the_usual_caution(plan: nsbx_tests::Outcome) {
+    let plan = plan.ok().says("privacy grants").stdout;
+    assert_eq!(plan.matches("caution").count(), 1, "{plan}");
+}
+
 #[test]
 fn a_release_cannot_silently_erase_another() {
     let team = Team::new();
@@ -74,7 +81,7 @@ fn a_release_cannot_silently_erase_another() {
     set_greeting(&team.repo, "c");
     team.sh(&team.repo, "git commit -qam 'Greet as c'");
     team.passing(&["create", "c", "--branch", "c"]);
-    team.nsbx(&["promote", "c"]).ok().never_says("caution");
+    assert_only_the_usual_caution(team.nsbx(&["promote", "c"]));
 
     team.nsbx(&["promote", "b", APPROVE, "--allow-revert"]).ok();
     team.nsbx(&["rollback", APPROVE, "--reason", "a is needed"]).ok();
@@ -150,7 +157,7 @@ fn edits_that_were_not_built_or_not_committed_are_named_and_the_diff_is_kept() {
 #[test]
 fn an_old_snapshot_and_a_binary_that_failed_before_get_a_caution() {
     let prod = Production::faulty("dies-at-boot");
-    prod.world.nsbx(&["promote", "next"]).ok().never_says("caution");
+    assert_only_the_usual_caution(prod.world.nsbx(&["promote", "next"]));
     prod.promote(&[]).exits(5);
     let mut manifest = prod.world.stored("next", "manifest.json");
     manifest["snapshot_at"] =

@@ -120,7 +120,9 @@ pub(crate) fn remove(sandbox: &mut Sandbox, label: &str) -> Result<()> {
     if !dir.exists() {
         return Err(unknown(sandbox, &label)?);
     }
-    sandbox.live().protected.refuse_removal("the checkpoint", &dir)?;
+    let mut protected = super::all_protected(&sandbox.root);
+    protected.extend(sandbox.live().protected);
+    protected.refuse_removal("the checkpoint", &dir)?;
     mounts::refuse_any(sandbox.dir.path())?;
     sandbox.reporter().step(&format!("removing {label}"))?;
     // A full disk has no room for a scratch folder. Without its record, a remnant is never restored.

@@ -141,6 +141,7 @@ pub(crate) fn real_postgres(bench: &Bench) {
         backup.args(["--checkpoint=fast", "--no-sync", "--pgdata"]).arg(&copy);
         backup.uid(world.home().metadata().unwrap().uid()).run().ok();
         let mut start = world.program(live.binary());
+        start.arg("-D").arg(&copy);
         start.args([
             format!("--config-file={settings}/postgresql.conf"),
             format!("--data-directory={copy}"),

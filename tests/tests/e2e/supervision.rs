@@ -159,7 +159,7 @@ fn a_daemon_that_was_started_with_no_boot_id_is_still_known() {
 fn a_binary_of_another_system_is_said_to_be_that() {
     let (world, _live) = World::with_live();
     let magic = if cfg!(target_os = "macos") { b"\x7fELF" } else { b"\xcf\xfa\xed\xfe" };
-    set_mode(&world.write("foreign", [&magic[..], &[0; 60]].concat()), 0o755);
+    set_mode(world.write("foreign", [&magic[..], &[0; 60]].concat()), 0o755);
     let failed = world.nsbx(&["create", "a", "--binary", "foreign"]).exits(1);
     failed.says("the binary cannot run").says("format error");
 }

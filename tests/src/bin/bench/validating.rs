@@ -87,7 +87,7 @@ pub(crate) fn ten_times_the_items(bench: &Bench) {
     let stores = [10, 1].map(|times| {
         let world = bench.world();
         let nodes = FEW_ITEMS as u64 / 5 * times;
-        let live = world.live().scale(Scale { nodes, edges: nodes * 3, ..Scale::SMALL }).lay_out();
+        let live = world.live().scale(Scale { nodes, edges: nodes * 3 }).lay_out();
         let (file, _) = record(&world, "calls.jsonl", 10 * times as usize);
         (world, live, file)
     });

@@ -13,4 +13,6 @@ mod refresh;
 mod reuse;
 mod scratch;
 mod second_copy;
+#[cfg(target_os = "linux")]
+mod syncs;
 mod writers;

@@ -1,0 +1,30 @@
+//! Watching for syncs in a folder of very many files.
+
+use std::io::Write;
+
+use nsbx_snapshot::SyncWatch;
+
+use crate::scratch::Scratch;
+
+#[test]
+#[ignore = "needs Linux 6.5, and a temporary folder on a disk"]
+fn a_log_that_moves_to_another_file_is_followed_among_many() {
+    let scratch = Scratch::new();
+    (0..2100).for_each(|number| scratch.write(&format!("item-{number}"), "x"));
+    let mut watch = SyncWatch::new(&scratch.source).unwrap();
+    for (name, syncs) in
+        [["log"; 6], ["item-0"; 6]].concat().into_iter().zip([true, false].repeat(6))
+    {
+        watch.mark();
+        let mut options = std::fs::File::options();
+        let mut file = options.create(true).append(true).open(scratch.source.join(name)).unwrap();
+        file.write_all(b"x").unwrap();
+        if syncs {
+            file.sync_all().unwrap();
+        }
+        let written = watch.written();
+        assert_eq!(Vec::from_iter(written.iter().map(|(name, _)| &**name)), [name]);
+        // Anybody's `sync` may clean a file that was not synced.
+        assert!(written[0].1 || !syncs, "{written:?}");
+    }
+}

@@ -89,9 +89,11 @@ pub(super) fn stop_daemon(sandbox: &Sandbox) -> Result<(Stopped, Option<Counts>)
         daemon_dir.update(|record| record.counts = Some(counts))?;
     }
     let grace = sandbox.profile.stop_grace();
+    // The watcher takes the mark away once it sees that the daemon has ended.
+    let was_paused = daemon_dir.is_halted();
     let stopped = daemon_dir.stop(grace)?;
     if stopped.killed {
-        let why = match daemon_dir.is_halted() {
+        let why = match was_paused || daemon_dir.is_halted() {
             true => "was paused for lack of disk space".to_owned(),
             false => format!("ignored its stop signal for {grace:?}"),
         };

@@ -24,7 +24,7 @@ cargo_build = cargo build --release --manifest-path $(call text,checkout)/Cargo.
 release = $(call text,target_dir)/release
 nsbx = $(if $(value NSBX),$(call text,NSBX),$(release)/nsbx)
 
-.PHONY: help dev bt build run test status destroy demo bench binary no-sandbox
+.PHONY: help dev bt build run test status destroy demo playground tour bench binary no-sandbox
 
 help:
 	@echo 'make dev NAME=x       A branch wt/x, a worktree and a sandbox'
@@ -35,6 +35,7 @@ help:
 	@echo 'make status [NAME=x]  Show one sandbox, or list them all'
 	@echo 'make destroy NAME=x   Remove the sandbox and the worktree; ARGS=--delete-branch for the branch'
 	@echo 'make demo [KEEP=1]    A tour against a stand-in daemon; KEEP=1 leaves it running'
+	@echo 'make playground       A shell beside that stand-in, for docs/tutorial.md'
 	@echo 'make bench            The benchmarks'
 	@echo
 	@echo 'ARGS adds options to the command. NSBX names an nsbx to use, in place of building this one.'
@@ -73,9 +74,14 @@ destroy: binary
 	$(needs_name)
 	@$(nsbx) dev-down $(name) $(args)
 
-demo:
-	$(cargo_build) -p nsbx-cli -p nsbx-standin -p nsbx-tour
-	$(release)/nsbx-tour $(if $(filter-out 0,$(KEEP)),--keep)
+demo: tour
+	@$(release)/nsbx-tour $(if $(filter-out 0,$(KEEP)),--keep)
+
+playground: tour
+	@$(release)/nsbx-tour --shell
+
+tour:
+	@$(cargo_build) -p nsbx-cli -p nsbx-standin -p nsbx-tour
 
 bench:
 	$(cargo_build) -p nsbx-cli -p nsbx-tests

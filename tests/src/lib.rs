@@ -28,6 +28,7 @@ mod server;
 mod shelf;
 pub mod soak;
 mod systemd;
+pub mod terminal;
 mod tmpfs;
 pub mod traffic;
 pub mod workload;

@@ -20,7 +20,11 @@ impl Paused {
     /// Runs nsbx up to the step with this number or title. `None` means that it ended before that.
     pub fn at(world: &World, step: impl std::fmt::Display, args: &[&str]) -> Option<Self> {
         let mut command = world.program(world.under_test());
-        command.args(args).env("NSBX_TEST_FAULT", format!("pause@{step}")).process_group(0);
+        command
+            .args(world.options)
+            .args(args)
+            .env("NSBX_TEST_FAULT", format!("pause@{step}"))
+            .process_group(0);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut stderr = BufReader::new(child.stderr.take().unwrap());
         let mut lines = stderr.by_ref().lines().map(Result::unwrap);

@@ -16,6 +16,24 @@ use crate::{Outcome, Run, built, on_path, read_json, set_mode, standin};
 /// The id of both the user `nobody` and its group.
 const NOBODY: u32 = 65534;
 
+/// The modules that boot daemons by the hundred to test something other than the fence. Applying
+/// Landlock's port rules would be half of their work, so they run with `--no-fence` unless
+/// `NSBX_TEST_FENCE` is set, as it is in CI's second run.
+const QUICK_WITHOUT_FENCE: [&str; 12] = [
+    "migrations::",
+    "promote_crashes::",
+    "promote_data::",
+    "promote_one_daemon::",
+    "promote_pause::",
+    "promote_recovery::",
+    "promote_store::",
+    "promote_way_back::",
+    "refresh::",
+    "replay::",
+    "validate_faults::",
+    "whole_store::",
+];
+
 /// Dropping it destroys its sandboxes and removes its folder.
 ///
 /// `NSBX_TEST_DIR` moves that folder, to try another filesystem. `NSBX_TEST_BIN` names the binary
@@ -25,6 +43,8 @@ pub struct World {
     vars: BTreeMap<String, String>,
     /// Who its programs run as, if that is not the test's own user.
     pub(crate) user: Option<u32>,
+    /// Options for every `nsbx` command.
+    pub(crate) options: &'static [&'static str],
 }
 
 impl Default for World {
@@ -43,7 +63,7 @@ impl World {
         fs::create_dir_all(base).unwrap();
         let dir = tempfile::Builder::new().prefix("w").tempdir_in(base).unwrap().keep();
         let dir = Utf8PathBuf::try_from(dir.canonicalize().unwrap()).unwrap();
-        let mut world = Self { dir, vars: BTreeMap::new(), user: None };
+        let mut world = Self { dir, vars: BTreeMap::new(), user: None, options: options() };
         fs::create_dir(world.home()).unwrap();
         fs::create_dir(world.bin()).unwrap();
         let binary =
@@ -190,7 +210,7 @@ impl World {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = self.program(self.bin().join("nsbx"));
-        command.args(args);
+        command.args(self.options).args(args);
         command
     }
 
@@ -202,7 +222,8 @@ impl World {
     /// See `bin/nsbx-under-test.rs`.
     pub fn nsbx_with_fault(&self, fault: &str, step: usize, args: &[&str]) -> Outcome {
         let mut command = self.program(built("nsbx-under-test"));
-        command.args(args).env("NSBX_TEST_FAULT", format!("{fault}@{step}")).process_group(0).run()
+        command.args(self.options).args(args);
+        command.env("NSBX_TEST_FAULT", format!("{fault}@{step}")).process_group(0).run()
     }
 
     /// `nsbx-under-test`, in a place that this world's user can reach.
@@ -284,6 +305,16 @@ impl Drop for World {
             nsbx.sweep();
         }
         let _ = nsbx_snapshot::remove_tree(&self.dir);
+    }
+}
+
+/// A test's thread has the test's name.
+fn options() -> &'static [&'static str] {
+    let thread = std::thread::current();
+    let is_listed = |name: &str| QUICK_WITHOUT_FENCE.iter().any(|module| name.starts_with(module));
+    match thread.name().is_some_and(is_listed) && std::env::var_os("NSBX_TEST_FENCE").is_none() {
+        true => &["--no-fence"],
+        false => &[],
     }
 }
 

@@ -1,7 +1,7 @@
 //! Results on standard output, as text or JSON, and everything else on standard error.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 
 use nsbx_core::internal::shell;
@@ -9,9 +9,9 @@ use nsbx_core::{Error, ErrorKind, Observer, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::Exit;
 use crate::progress::Progress;
-use crate::text::{ACCENT, BAD, indent, labelled};
+use crate::text::{ACCENT, BAD, labelled, quote};
+use crate::{Exit, screen};
 
 #[derive(Clone)]
 pub(crate) struct Console {
@@ -39,7 +39,7 @@ impl Console {
             let json = serde_json::to_string_pretty(value).map_err(io::Error::from);
             json.and_then(|json| writeln!(io::stdout(), "{json}"))
         } else {
-            writeln!(anstream::stdout(), "{}", text().trim_end())
+            writeln!(anstream::stdout(), "{}", screen::fitted(io::stdout(), text().trim_end()))
         };
         Self::check_write(written)
     }
@@ -69,12 +69,17 @@ impl Console {
         self.progress.eprint(line);
     }
 
+    /// Whether the person who reads the result has just read this in a warning.
+    pub(crate) fn has_shown(&self, text: &str) -> bool {
+        io::stdout().is_terminal() && io::stderr().is_terminal() && self.progress.has_warned(text)
+    }
+
     pub(crate) fn print_error(&self, error: &Error) -> Exit {
         let (kind, message) = (error.kind(), error.describe());
         let (hint, output) = (error.hint(), error.output());
         self.progress.clear();
         self.eprint(&labelled(BAD, "error:", &message));
-        output.iter().for_each(|output| self.eprint(&indent(output)));
+        output.iter().for_each(|output| self.eprint(&quote(output)));
         hint.iter().for_each(|hint| self.eprint(&labelled(ACCENT, "hint:", hint)));
         if self.json {
             // The failure has been shown on standard error already.

@@ -1,4 +1,4 @@
-//! What `promote` and `rollback` share: the approval flag, and carrying out or rehearsing a plan.
+//! What `promote` and `rollback` share: their flags, and carrying out or rehearsing a plan.
 
 mod describe;
 
@@ -16,13 +16,16 @@ pub(crate) use self::describe::{describe_source, describe_undo};
 use crate::{Context, Exit};
 
 #[derive(Args)]
-pub(crate) struct ApprovalFlag {
+pub(crate) struct CutoverFlags {
     /// Stop and change production; nothing else grants this
     #[arg(long)]
     i_approve_prod_cutover: bool,
+    /// Show every step of the plan, with full paths and digests
+    #[arg(long, short)]
+    verbose: bool,
 }
 
-impl ApprovalFlag {
+impl CutoverFlags {
     /// Makes the plan, prints it, and executes it if that was approved.
     pub(crate) fn show_and_execute(
         &self,
@@ -34,12 +37,14 @@ impl ApprovalFlag {
         }
         let plan = plan()?;
         let (console, cutover) = (&context.console, plan.cutover().clone());
+        let shown = describe_plan(&cutover, self.verbose);
         if !self.i_approve_prod_cutover {
             let next = "Dry run: nothing was changed. Add --i-approve-prod-cutover to do this.";
+            let more = if self.verbose { "" } else { "\nAdd --verbose to see each step." };
             let value = json!({"dry_run": true, "plan": cutover, "report": null});
-            return console.print(&value, || format!("{}\n{next}", describe_plan(&cutover)));
+            return console.print(&value, || format!("{shown}\n{next}{more}"));
         }
-        console.eprint(&describe_plan(&cutover));
+        console.eprint(&shown);
         // Suspending nsbx would leave live down, because the watcher acts only if nsbx dies.
         for signal in [SIGTSTP, SIGTTOU] {
             let _ = signal_hook::flag::register(signal, Arc::default());
@@ -55,7 +60,7 @@ impl ApprovalFlag {
         };
         // The exit code must give the cutover's outcome even if the report cannot be written.
         let value = json!({"dry_run": false, "plan": cutover, "report": report});
-        let _ = console.print(&value, || describe_report(&cutover, &report));
+        let _ = console.print(&value, || describe_report(&cutover, &report, console));
         Ok(exit)
     }
 }

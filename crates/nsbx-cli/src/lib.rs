@@ -19,8 +19,10 @@ mod log_file;
 mod mcp;
 mod overview;
 mod progress;
+mod screen;
 mod stalled_output;
 mod text;
+mod verdict;
 
 use std::process::ExitCode;
 use std::sync::Arc;

@@ -9,8 +9,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use nsbx_core::{Event, Observer};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::stalled_output;
 use crate::text::{WARNING, labelled};
+use crate::{screen, stalled_output};
 
 const SPINNER: &str = "{spinner} {wide_msg} {elapsed:>4}";
 const BAR: &str = "{spinner} {wide_msg} {bar:24} {percent:>3}% {elapsed:>4}";
@@ -21,17 +21,24 @@ const FRAME: Duration = Duration::from_millis(100);
 pub(crate) struct Progress {
     bar: Mutex<Option<ProgressBar>>,
     last_frame: Mutex<Option<Instant>>,
+    warnings: Mutex<Vec<String>>,
     interrupted: OnceLock<Arc<AtomicBool>>,
 }
 
 impl Progress {
     pub(crate) fn eprint(&self, line: &str) {
+        let line = screen::fitted(std::io::stderr(), line);
         // If standard error cannot be written, there is nowhere to report that.
         let write = || drop(writeln!(anstream::stderr(), "{line}"));
         match &*self.bar() {
             Some(bar) => bar.suspend(write),
             None => write(),
         }
+    }
+
+    pub(crate) fn has_warned(&self, text: &str) -> bool {
+        let warnings = self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
+        warnings.iter().any(|warning| warning.ends_with(text))
     }
 
     pub(crate) fn clear(&self) {
@@ -69,7 +76,10 @@ impl Progress {
 impl Observer for Progress {
     fn event(&self, event: &Event<'_>) {
         match *event {
-            Event::Step(what) => self.draw(SPINNER, |bar| bar.set_message(what.to_owned())),
+            Event::Step(what) => self.draw(SPINNER, |bar| {
+                let what = screen::fitted(std::io::stderr(), what);
+                bar.set_message(what.lines().next().unwrap_or_default().to_owned());
+            }),
             Event::Progress { done, total, .. } if done < total && !self.frame_is_due() => {}
             Event::Progress { done, total, .. } if done < total => self.draw(BAR, |bar| {
                 bar.set_length(total);
@@ -77,7 +87,10 @@ impl Observer for Progress {
             }),
             Event::Progress { .. } => self.draw(SPINNER, ProgressBar::tick),
             Event::Note(text) => self.eprint(text),
-            Event::Warning(text) => self.eprint(&labelled(WARNING, "warning:", text)),
+            Event::Warning(text) => {
+                self.eprint(&labelled(WARNING, "warning:", text));
+                self.warnings.lock().unwrap_or_else(PoisonError::into_inner).push(text.into());
+            }
             _ => {}
         }
     }

@@ -13,6 +13,10 @@ pub(crate) const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 pub(crate) const ACCENT: Style = AnsiColor::Cyan.on_default();
 pub(crate) const FAINT: Style = Style::new().dimmed();
 pub(crate) const STRONG: Style = Style::new().bold();
+/// A line with any text in this style is neither wrapped nor shortened.
+pub(crate) const LITERAL: Style = AnsiColor::BrightCyan.on_default();
+
+pub(crate) const QUOTE: &str = "  | ";
 
 pub(crate) fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
@@ -23,8 +27,22 @@ pub(crate) fn labelled(style: Style, label: &str, text: &str) -> String {
     format!("{} {text}", paint(style, label))
 }
 
-pub(crate) fn indent(text: &str) -> String {
-    text.trim_end().lines().map(|line| format!("  | {line}")).collect::<Vec<_>>().join("\n")
+/// Another program's words, or evidence, set apart from nsbx's own.
+pub(crate) fn quote(text: &str) -> String {
+    prefixed(QUOTE, text)
+}
+
+pub(crate) fn inset(text: &str) -> String {
+    prefixed("  ", text)
+}
+
+fn prefixed(prefix: &str, text: &str) -> String {
+    text.trim_end().lines().map(|line| format!("{prefix}{line}")).collect::<Vec<_>>().join("\n")
+}
+
+/// Lines that a person will copy, which must reach the terminal as they are.
+pub(crate) fn literal(text: &str) -> String {
+    text.lines().map(|line| paint(LITERAL, line)).collect::<Vec<_>>().join("\n")
 }
 
 /// Rows of cells in aligned columns, under `header` unless that is empty.

@@ -93,6 +93,7 @@ pub mod internal {
     pub use crate::daemon::items::stable::is_stable_field;
     pub use crate::daemon::queries::{fetch_whole, text_of};
     pub use crate::daemon::recording::{Exchange, Keys, Recording};
+    pub use crate::live::job::how_to_name_binary;
     pub use crate::live::launchd::{NO_SUCH_SERVICE, plist_path};
     pub use crate::live::program::{Code, Program};
     pub use crate::live::questions::{objection_to_restart, objection_to_swap};

@@ -239,6 +239,11 @@ impl<'a> Trial<'a> {
         self.release_idle_pair();
         let mut fork = fork()?;
         fork.set_binary(&self.candidate.path);
+        let fits_stock = self.baseline.counts.get().is_ok()
+            && self.baseline.probes.iter().all(|probe| probe.first_ids().is_some());
+        if fits_stock && self.candidate.sha256 != self.stock.sha256 {
+            fork.blame_binary();
+        }
         match catch(fork.start())? {
             Ok(_) => Ok(fork),
             Err(failure) => {

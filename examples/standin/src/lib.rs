@@ -19,6 +19,7 @@ pub mod http;
 mod job;
 pub mod launchctl;
 mod live;
+mod playground;
 mod port;
 mod programs;
 mod scale;
@@ -27,6 +28,7 @@ mod wait;
 
 pub use launchctl::{Launchd, Verb};
 pub use live::{Counts, Live, LiveBuilder};
+pub use playground::playground;
 pub use port::free_port;
 pub use scale::Scale;
 pub use standin::{Fault, Standin, faults};

@@ -21,13 +21,6 @@ const TEMP_FOLDERS: [&str; 6] =
 const INHERITED: [&str; 7] =
     ["TERM", "LANG", "NO_COLOR", "SDKROOT", "DEVELOPER_DIR", "NSBX_LOAD_SECS", "NSBX_WATCH_SECS"];
 
-const PROFILE: &str = r#"extends = "engram"
-build.libs = ["-lpthread"]  # the stand-in needs no libcurl
-launch.unset = ["STANDIN_IS_LIVE"]  # how the bad binary tells that it is in production
-dev.repo = "~/el"
-dev.worktree_root = "~/el-worktrees"
-"#;
-
 /// Dropping it ends every daemon in it, and removes it.
 pub(crate) struct Folder(Utf8PathBuf);
 
@@ -41,7 +34,6 @@ impl Folder {
         fs::create_dir(folder.bin())?;
         symlink(built("nsbx")?, folder.bin().join("nsbx"))?;
         fs::create_dir(folder.home())?;
-        fs::write(folder.home().join("profile.toml"), PROFILE)?;
         Ok(folder)
     }
 
@@ -67,18 +59,18 @@ impl Folder {
     /// A shell command, with the tour's variables and no others.
     pub(crate) fn sh(&self, line: &str) -> Command {
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", line]).env_clear().envs(self.variables()).current_dir(checkout());
+        command.args(["-c", line]).env_clear().envs(self.variables()).current_dir(self.home());
         command
     }
 
     pub(crate) fn write_entry_script(&self) -> Result<Utf8PathBuf> {
         let variables = self.variables().into_iter().map(|(name, value)| format!("{name}={value}"));
         let variables: Vec<_> = variables.map(|pair| quoted(&pair)).collect();
-        let (checkout, variables) = (quoted(checkout().as_str()), variables.join(" "));
+        let (home, variables) = (quoted(self.home().as_str()), variables.join(" "));
         let path = self.0.join("enter.sh");
         fs::write(
             &path,
-            format!("cd {checkout} && exec env -i {variables} PS1='tour$ ' /bin/sh\n"),
+            format!("cd {home} && exec env -i {variables} PS1='playground$ ' /bin/sh\n"),
         )?;
         Ok(path)
     }
@@ -94,11 +86,10 @@ impl Folder {
             ("USER", "you".into()),
             ("PATH", format!("{}:{}", self.bin(), env::var("PATH").unwrap_or_default())),
             ("GIT_PAGER", "cat".into()),
-            ("NSBX", "nsbx".into()),
             ("NSBX_PROFILE", self.home().join("profile.toml").into()),
             ("NSBX_PORT_BASE", "0".into()),
-            ("NSBX_LOAD_SECS", "3".into()),
-            ("NSBX_WATCH_SECS", "3".into()),
+            ("NSBX_LOAD_SECS", "2".into()),
+            ("NSBX_WATCH_SECS", "2".into()),
         ]);
         variables.extend(INHERITED.iter().filter_map(|name| Some((*name, env::var(name).ok()?))));
         variables
@@ -141,10 +132,6 @@ pub(crate) fn built(name: &str) -> Result<Utf8PathBuf> {
         true => Ok(path),
         false => Err(format!("{path} is missing; `make demo` builds it").into()),
     }
-}
-
-fn checkout() -> Utf8PathBuf {
-    Utf8Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
 /// `nsbx dev` refuses temp folders, and the checkout may be in one.

@@ -40,6 +40,7 @@ mod make;
 mod mcp;
 mod mcp_cancel;
 mod mcp_session;
+mod messages;
 mod migrations;
 mod output;
 #[cfg(target_os = "linux")]
@@ -76,6 +77,7 @@ mod structure;
 mod supervision;
 #[cfg(target_os = "linux")]
 mod systemd;
+mod tutorial;
 mod validate;
 mod validate_custom;
 mod validate_faults;

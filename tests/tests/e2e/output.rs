@@ -1,6 +1,6 @@
 //! What each command shows a person, pinned. `INSTA_UPDATE=always` records a deliberate change.
 
-use nsbx_tests::{APPROVE, Production, World, standin};
+use nsbx_tests::{APPROVE, Production, World, standin, terminal};
 
 /// What differs from run to run, or from machine to machine.
 const VARYING: [(&str, &str); 14] = [
@@ -40,16 +40,16 @@ fn everyday_commands() {
         &["run", "ana-dev", "echo", "hello"],
         &["runs", "ana-dev"],
         &["checkpoint", "ana-dev", "one"],
-        &["create", "fork", "--from", "ana-dev", "--ttl", "8h"],
-        &["diff", "fork"],
-        &["status", "fork"],
-        &["down", "fork"],
+        &["create", "child", "--from", "ana-dev", "--ttl", "8h"],
+        &["diff", "child"],
+        &["status", "child"],
+        &["down", "child"],
         &["list"],
         &["reset", "ana-dev", "--to", "one"],
-        &["logs", "fork"],
+        &["logs", "child"],
         &["gc"],
-        &["destroy", "frok"],
-        &["destroy", "fork"],
+        &["destroy", "chlid"],
+        &["destroy", "child"],
         &["create", "x", "--port", "8742"],
     ];
     pin("everyday", &world, &commands, &[]);
@@ -73,14 +73,64 @@ fn code_loop() {
 fn validate_and_cutover() {
     let prod = Production::sound();
     prod.world.create_faulty("bad", "alters-keystone");
-    let commands: [&[&str]; 5] = [
+    let commands: [&[&str]; 6] = [
         &["validate", "bad", "--only", "retrieval-parity,keystone-integrity"],
         &["promote", "bad"],
         &["promote", "next"],
+        &["promote", "next", "--verbose"],
         &["promote", "next", APPROVE],
         &["rollback", APPROVE],
     ];
     pin("cutover", &prod.world, &commands, &[(r"(?m)^.* is still stopping.*\n", "")]);
+}
+
+/// Only a single word, such as a path, or a command that must be copied whole, may be wider.
+#[test]
+fn everything_fits_a_terminal_of_80_columns() {
+    let prod = Production::sound();
+    prod.world.create_faulty("bad", "crashes-under-load");
+    let help = nsbx_cli::command();
+    let help = help.get_subcommands().map(|command| format!("{} --help", command.get_name()));
+    let commands = [
+        "doctor",
+        "doctor next --verbose",
+        "validate bad --only reboot-prove,rss-bound,retrieval-parity",
+        "list",
+        "status bad",
+        "run next api /nowhere",
+        "runs next",
+        "promote bad",
+        "promote next --i-approve-prod-cutover",
+        "rollback",
+        "history",
+        "prune --keep 0",
+    ];
+    for command in commands.map(String::from).into_iter().chain(help) {
+        let shown = terminal::show(&prod.world, &format!("nsbx {command}"));
+        let is_too_wide = |line: &&str| {
+            let is_copied = line.trim_start().starts_with("nsbx rollback --i-approve");
+            let last_cell = line.rsplit("  ").next().unwrap();
+            line.chars().count() > terminal::COLUMNS.into() && last_cell.contains(' ') && !is_copied
+        };
+        assert_eq!(shown.lines().find(is_too_wide), None, "nsbx {command}\n{shown}");
+        assert!(
+            !shown.is_empty() && !shown.contains(&format!(" {}/", prod.world.home())),
+            "{shown}"
+        );
+    }
+}
+
+#[test]
+fn a_terminal_is_told_nothing_twice() {
+    let prod = Production::faulty("boots-empty");
+    let show = |line: &str| terminal::show(&prod.world, line);
+    let failed = show("nsbx run next api /nowhere");
+    assert!(failed.matches("not found").count() == 1 && !failed.contains("nodes"), "{failed}");
+    let undone = show(&format!("nsbx promote next {APPROVE}"));
+    assert!(
+        undone.matches("has only 0").count() == 1 && undone.contains("rolled back"),
+        "{undone}"
+    );
 }
 
 #[test]

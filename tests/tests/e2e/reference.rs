@@ -43,6 +43,7 @@ fn every_help_has_an_example_of_its_command() {
         let name = command.get_bin_name().unwrap();
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
         assert!(help.contains("Examples:") && help.contains(name), "{name} has no example");
+        assert_eq!(help.lines().find(|line| line.len() > 80), None, "this example would wrap");
     }
 }
 

@@ -3,9 +3,8 @@ use clap::Args;
 use nsbx_core::{Result, Sandbox, Source};
 use nsbx_rails::{Bisection, TriedCommit};
 
-use super::validate::verdict;
 use crate::args::{CheckArgs, OptionalName};
-use crate::{Context, Exit, text};
+use crate::{Context, Exit, text, verdict};
 
 /// Find the first commit whose build fails the rails
 ///
@@ -15,7 +14,7 @@ use crate::{Context, Exit, text};
 #[command(after_help = "\
 Examples:
   nsbx bisect trial --good v1.2 --bad main
-  nsbx bisect trial --good v1.2 --bad main --only replay-parity --replay calls.jsonl")]
+  nsbx bisect trial --good v1.2 --bad main --replay calls.jsonl")]
 pub(crate) struct Bisect {
     #[command(flatten)]
     sandbox: OptionalName,
@@ -54,14 +53,14 @@ fn implied_repo(sandbox: &Sandbox) -> Result<Utf8PathBuf> {
 
 fn describe(Bisection { first_bad, suspects, tried, .. }: &Bisection) -> String {
     let row = |it: &TriedCommit| {
-        vec![format!("{:.12}", it.commit), verdict(it.verdict), it.subject.clone()]
+        vec![format!("{:.12}", it.commit), verdict::word(it.verdict), it.subject.clone()]
     };
     let explain = |it: &TriedCommit| {
         format!(
-            "{} {}\n{}",
+            "{:.12} {}\n{}",
             it.commit,
             it.subject,
-            text::indent(it.cause.as_deref().unwrap_or_default())
+            text::quote(it.cause.as_deref().unwrap_or_default())
         )
     };
     let found: Vec<_> =

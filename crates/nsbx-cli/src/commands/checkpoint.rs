@@ -1,5 +1,5 @@
 use clap::Args;
-use nsbx_core::Result;
+use nsbx_core::{Error, ErrorKind, Result};
 use serde_json::json;
 
 use crate::args::OptionalName;
@@ -25,7 +25,14 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
-        let mut sandbox = self.sandbox.open(&context.nsbx)?;
+        let mut sandbox = self.sandbox.open(&context.nsbx).map_err(|error| {
+            let label = &self.label;
+            match error.kind() == ErrorKind::Usage && context.nsbx.open(label).is_ok() {
+                true => Error::new(ErrorKind::Usage, "the checkpoint needs a label")
+                    .with_hint(format!("give one, as in `nsbx checkpoint {label} seeded`")),
+                false => error,
+            }
+        })?;
         if self.delete {
             sandbox.remove_checkpoint(&self.label)?;
             let (name, label) = (sandbox.name(), &self.label);

@@ -13,8 +13,8 @@ Examples:
   nsbx create trial                      Live's binary on a snapshot of live
   nsbx create feat --source ~/el         A runtime built from a working tree
   nsbx create feat --branch fix --repo ~/el
-  nsbx create soul --link trial          A second daemon, wired to the sandbox trial
-  nsbx create b --from trial --ttl 8h    A fork, which `nsbx gc` removes after 8 hours")]
+  nsbx create soul --link trial          Another daemon, which calls trial
+  nsbx create b --from trial --ttl 8h    A child, which expires in 8 hours")]
 pub(crate) struct Create {
     /// The new sandbox's name
     name: String,
@@ -23,7 +23,7 @@ pub(crate) struct Create {
     port: Option<u16>,
     #[command(flatten)]
     runtime: RuntimeArgs,
-    /// Fork this sandbox; live is not read
+    /// Make a child of this sandbox, with its present data and binary; live is not read
     #[arg(long, value_name = "SANDBOX")]
     from: Option<String>,
     /// Have it call this sandbox, in place of that sandbox's live

@@ -17,11 +17,11 @@ use crate::{Context, Exit};
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  nsbx dev ana                          The branch dev/ana, on live's binary
-  nsbx dev ana --base v2 --build        From v2, on a runtime built from the worktree
-  nsbx dev ana --prefix wt/             Where a branch called `dev` is in the way
-  nsbx dev --adopt                      For this worktree, which another tool made
-  nsbx dev notes --no-engram            A worktree whose variables point at nothing")]
+  nsbx dev ana                    The branch dev/ana, on live's binary
+  nsbx dev ana --base v2 --build  From v2, on a binary built from the worktree
+  nsbx dev ana --prefix wt/       Where a branch called `dev` is in the way
+  nsbx dev --adopt                For this worktree, which another tool made
+  nsbx dev notes --no-engram      A worktree whose variables point at nothing")]
 pub(crate) struct Dev {
     /// The name of the sandbox, the worktree and the branch [default with --adopt: after the
     /// worktree's branch or folder]
@@ -94,6 +94,6 @@ fn describe(dev: &nsbx_core::Dev, sandbox: Option<Overview>) -> String {
         ("branch", format!("{}{resumed}", dev.branch)),
         ("worktree", format!("{}{adopted}", dev.worktree)),
         ("sandbox", sandbox),
-        ("next", format!("cd {} && . ./.nsbx-env", shell::quoted(&dev.worktree))),
+        ("next", format!("`cd {} && . ./.nsbx-env`", shell::quoted(&dev.worktree))),
     ])
 }

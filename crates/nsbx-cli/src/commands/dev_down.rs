@@ -12,7 +12,7 @@ use crate::{Context, Exit, text};
 #[command(after_help = "\
 Examples:
   nsbx dev-down ana                           The branch is kept
-  nsbx dev-down ana --delete-branch           The branch goes too, if it is merged
+  nsbx dev-down ana --delete-branch           It goes too, if it is merged
   nsbx dev-down ana --delete-branch --force   Everything goes, saved or not")]
 pub(crate) struct DevDown {
     /// The name that was given to `nsbx dev`

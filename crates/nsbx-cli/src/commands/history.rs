@@ -68,6 +68,5 @@ fn describe_cutover(it: &PastCutover) -> String {
         ("cause", it.cause.clone()),
         ("backup", Some(format!("{}{store}", text::bytes(it.backup_bytes)))),
     ];
-    let lines = text::fields(rows).lines().map(|line| format!("\n  {line}")).collect::<String>();
-    format!("{}: {outcome}{lines}", paint(STRONG, &it.id))
+    format!("{}: {outcome}\n{}", paint(STRONG, &it.id), text::inset(&text::fields(rows)))
 }

@@ -4,7 +4,7 @@ use nsbx_core::internal::shell;
 use nsbx_core::{JobSource, Profile, Result};
 use serde_json::json;
 
-use crate::{Context, Exit};
+use crate::{Context, Exit, text};
 
 /// Write a commented profile, filled in from live's plist or systemd unit
 ///
@@ -13,10 +13,10 @@ use crate::{Context, Exit};
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  nsbx init                                  From the usual engram job, or else a blank form
+  nsbx init                       From the usual engram job, or a blank form
   nsbx init --plist ~/Library/LaunchAgents/my.daemon.plist
   nsbx init --unit etcd --system etcd.toml
-  nsbx init --unit meilisearch -             Only print it")]
+  nsbx init --unit meilisearch -  Only print it")]
 pub(crate) struct Init {
     /// Where to write it, or - for standard output [default: nsbx.toml in the state root]
     #[arg(value_name = "FILE")]
@@ -46,7 +46,7 @@ impl Init {
         };
         let result = json!({"path": path, "todo": draft.todo, "text": draft.text});
         context.console.print(&result, || {
-            let Some(path) = &path else { return draft.text.clone() };
+            let Some(path) = &path else { return text::literal(&draft.text) };
             let todo = match draft.todo.as_slice() {
                 [] => String::new(),
                 keys => format!("\nsupply what is marked TODO: {}", keys.join(", ")),
@@ -55,7 +55,7 @@ impl Init {
                 true => String::new(),
                 false => format!(" --profile {}", shell::quoted(path)),
             };
-            format!("wrote {path}{todo}\nnext: nsbx doctor{option}")
+            format!("wrote {path}{todo}\nnext: `nsbx doctor{option}`")
         })
     }
 }

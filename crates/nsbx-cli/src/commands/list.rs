@@ -54,13 +54,32 @@ impl List {
         let rows: Vec<Row> = rows.collect();
         context.console.print(&rows, || match rows.is_empty() {
             true => "no sandboxes; `nsbx up` makes one".into(),
-            false => text::table(&HEADER, rows.iter().map(Row::cells)),
+            false => describe(&rows),
         })
     }
 }
 
 const HEADER: [&str; 10] =
-    ["NAME", "STATE", "PORT", "DAEMON", "AGE", "IDLE", "SOURCE", "DISK", "VALIDATION", "EXPIRY"];
+    ["NAME", "STATE", "PORT", "DAEMON", "AGE", "IDLE", "DISK", "VALIDATION", "EXPIRY", "SOURCE"];
+
+/// Two columns are left out where they would tell the sandboxes apart in nothing.
+fn describe(rows: &[Row]) -> String {
+    let statuses = Vec::from_iter(rows.iter().filter_map(|row| match row {
+        Row::Sandbox { overview, .. } => Some(&overview.status),
+        Row::Other { .. } => None,
+    }));
+    let is_shown = |title: &str| match title {
+        "DAEMON" => statuses.windows(2).any(|pair| pair[0].daemon != pair[1].daemon),
+        "EXPIRY" => statuses.iter().any(|status| status.expires_at.is_some()),
+        _ => true,
+    };
+    let shown_cells = |row: &Row| {
+        let cells = HEADER.into_iter().zip(row.cells());
+        cells.filter_map(|(title, cell)| is_shown(title).then_some(cell)).collect()
+    };
+    let header = Vec::from_iter(HEADER.into_iter().filter(|title| is_shown(title)));
+    text::table(&header, rows.iter().map(shown_cells))
+}
 
 impl Row {
     fn of(sandbox: &Sandbox) -> Result<Self> {
@@ -86,10 +105,10 @@ impl Row {
                     status.daemon.clone(),
                     text::time_from_now(status.created_at),
                     text::time_from_now(status.last_used_at),
-                    status.source.to_string(),
                     text::bytes(*disk_bytes),
                     overview.validation.to_string(),
                     status.expires_at.map_or("never".into(), text::expiry),
+                    status.source.to_string(),
                 ]
             }
         }

@@ -3,7 +3,7 @@ use nsbx_core::Result;
 use nsbx_promote::{PromoteOptions, plan_promote};
 
 use crate::args::RequiredName;
-use crate::cutover::{self, ApprovalFlag};
+use crate::cutover::{self, CutoverFlags};
 use crate::{Context, Exit};
 
 /// Cut live over to a sandbox's validated binary; a dry run unless approved
@@ -13,11 +13,11 @@ use crate::{Context, Exit};
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  nsbx promote trial                                      Print the plan, and change nothing
-  nsbx promote trial --rehearse                           Try it and its rollback on a throwaway job
-  nsbx promote trial --i-approve-prod-cutover             Ship the binary
-  nsbx promote trial --migrate --i-approve-prod-cutover   Ship the rehearsed migration too
-  nsbx promote trial --data --i-approve-prod-cutover      Ship the sandbox's data too")]
+  nsbx promote trial                                     Only print the plan
+  nsbx promote trial --rehearse                          Try it on a copy
+  nsbx promote trial --i-approve-prod-cutover            Ship the binary
+  nsbx promote trial --migrate --i-approve-prod-cutover  And its migration
+  nsbx promote trial --data --i-approve-prod-cutover     And the sandbox's data")]
 pub(crate) struct Promote {
     #[command(flatten)]
     sandbox: RequiredName,
@@ -40,7 +40,7 @@ pub(crate) struct Promote {
     #[arg(long, conflicts_with = "i_approve_prod_cutover")]
     rehearse: bool,
     #[command(flatten)]
-    approval: ApprovalFlag,
+    flags: CutoverFlags,
 }
 
 impl Promote {
@@ -55,6 +55,6 @@ impl Promote {
         if self.rehearse {
             return cutover::rehearse(&plan_promote(&sandbox, &options)?, context);
         }
-        self.approval.show_and_execute(|| plan_promote(&sandbox, &options), context)
+        self.flags.show_and_execute(|| plan_promote(&sandbox, &options), context)
     }
 }

@@ -11,9 +11,9 @@ use crate::{Context, Exit};
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  nsbx reset trial                To the snapshot or, for a fork, to the moment of forking
+  nsbx reset trial                To how it began
   nsbx reset trial --to seeded    To a checkpoint
-  nsbx reset b --to origin        To the snapshot of live, even for a fork")]
+  nsbx reset b --to origin        To the snapshot of live, even for a child")]
 pub(crate) struct Reset {
     #[command(flatten)]
     sandbox: RequiredName,

@@ -3,7 +3,7 @@ use clap::Args;
 use nsbx_core::Result;
 use nsbx_promote::{RollbackOptions, plan_rollback};
 
-use crate::cutover::ApprovalFlag;
+use crate::cutover::CutoverFlags;
 use crate::{Context, Exit};
 
 /// Undo a promote, finished or not; a dry run unless approved
@@ -12,9 +12,9 @@ use crate::{Context, Exit};
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  nsbx rollback                                    Print the plan, and change nothing
-  nsbx rollback --i-approve-prod-cutover           Go back to the binary before the last promote
-  nsbx rollback --data --i-approve-prod-cutover    And to the store as it was then")]
+  nsbx rollback                                  Only print the plan
+  nsbx rollback --i-approve-prod-cutover         Undo the last promote's binary
+  nsbx rollback --data --i-approve-prod-cutover  And restore the store of then")]
 pub(crate) struct Rollback {
     /// A backup folder, by name or path [default: that of the promote now in service]
     backup: Option<Utf8PathBuf>,
@@ -28,7 +28,7 @@ pub(crate) struct Rollback {
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     #[command(flatten)]
-    approval: ApprovalFlag,
+    flags: CutoverFlags,
 }
 
 impl Rollback {
@@ -38,6 +38,6 @@ impl Rollback {
         options.data = self.data;
         options.discard_live_writes = self.discard_live_writes;
         options.reason = self.reason;
-        self.approval.show_and_execute(|| plan_rollback(&context.nsbx, &options), context)
+        self.flags.show_and_execute(|| plan_rollback(&context.nsbx, &options), context)
     }
 }

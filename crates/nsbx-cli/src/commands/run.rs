@@ -9,7 +9,7 @@ use nsbx_core::{Client, Error, ErrorKind, Request, Result, RunRecord, Sandbox, S
 
 use super::runs::{self, WithOutput};
 use crate::args::OptionalName;
-use crate::{Context, Exit};
+use crate::{Console, Context, Exit};
 
 const METHODS: [&str; 7] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
 
@@ -33,7 +33,7 @@ Examples:
   nsbx run trial api DELETE /api/nodes/ID
   nsbx run trial -- sh -c 'curl $SBX_URL/health'
   nsbx run trial -- $SHELL                          A fenced shell
-  nsbx run trial --record calls.jsonl -- make test  Traffic for `validate --replay`")]
+  nsbx run trial --record calls.jsonl -- make test  Save its requests")]
 pub(crate) struct Run {
     #[command(flatten)]
     sandbox: OptionalName,
@@ -162,6 +162,7 @@ fn read_body(typed: &str, context: &Context) -> Result<String> {
 
 fn print_reply(sandbox: &Sandbox, request: &Request) -> Result<RunRecord> {
     let record = sandbox.run_api(request, &mut io::stdout())?;
+    Console::check_write(io::stdout().flush())?;
     // Most replies lack a final newline. It goes to standard error, to keep the reply exact.
     if io::stdout().is_terminal() && io::stderr().is_terminal() {
         let _ = writeln!(io::stderr());

@@ -74,7 +74,8 @@ fn show(console: &Console, sandbox: &Sandbox, run: &RunRecord) -> Result<Exit> {
         return console.print(&WithOutput::of(sandbox, run)?, String::new);
     }
     let about = format!("at {:.0}, against binary {}", run.started_at, run.binary_sha256.short());
-    console.eprint(&format!("$ {}\n{}", shell::line(&run.command), paint(FAINT, about)));
+    let command = text::literal(&shell::line(&run.command));
+    console.eprint(&format!("$ {command}\n{}", paint(FAINT, about)));
     let [stdout, stderr] = sandbox.run_output(run).map(|path| File::open(&path).at("open", &path));
     Console::check_write(log_file::copy_rest(&mut stdout?, &mut io::stdout()))?;
     Console::check_write(log_file::copy_rest(&mut stderr?, &mut io::stderr()))?;
@@ -82,14 +83,21 @@ fn show(console: &Console, sandbox: &Sandbox, run: &RunRecord) -> Result<Exit> {
     Ok(Exit::DONE)
 }
 
-/// Prints a run's exit code, time and counts on standard error.
+/// Prints a run's exit code, its time and any change in the counts on standard error.
 pub(super) fn summarise(console: &Console, run: &RunRecord) {
-    let before = text::counts(run.before.as_ref(), None);
-    let after = text::counts(run.after.as_ref(), run.before.as_ref());
+    let change = match (&run.before, &run.after) {
+        (before, after) if before == after => String::new(),
+        (_, None) => "; the daemon gave no counts afterwards".into(),
+        (before, after) => format!("; now {}", text::counts(after.as_ref(), before.as_ref())),
+    };
     let (id, code, time) = (run.id, run.exit_code, text::seconds(run.wall_secs));
-    let summary = format!("run {id}: exit {code} in {time}; before: {before}; after: {after}");
-    console.eprint(&paint(FAINT, summary));
-    run.failure.iter().for_each(|error| console.eprint(&labelled(BAD, "error:", error)));
+    console.eprint(&paint(FAINT, format!("run {id}: exit {code} in {time}{change}")));
+    let failure = match run.http_status.filter(|_| run.is_error_reply()) {
+        // The failure quotes the reply, which has just been printed.
+        Some(status) => Some(format!("the daemon answered with an error (HTTP {status})")),
+        None => run.failure.clone(),
+    };
+    failure.iter().for_each(|error| console.eprint(&labelled(BAD, "error:", error)));
 }
 
 fn cells(run: &RunRecord) -> Vec<String> {

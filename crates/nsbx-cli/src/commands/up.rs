@@ -9,7 +9,7 @@ use crate::{Context, Exit, overview};
 Examples:
   nsbx up                             Your own sandbox, <user>-dev
   nsbx up trial                       Make, revive or just show `trial`
-  nsbx up trial --profile fixed.toml  Give it a corrected profile, and restart it")]
+  nsbx up trial --profile fixed.toml  Restart it with a corrected profile")]
 pub(crate) struct Up {
     /// The sandbox [default: that of this dev worktree or a sourced .nsbx-env, else <user>-dev]
     name: Option<String>,

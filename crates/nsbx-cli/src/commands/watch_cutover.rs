@@ -16,7 +16,7 @@ impl WatchCutover {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         let report = nsbx_promote::watch(&context.nsbx, &self.backup, std::io::stdin())?;
         context.console.print(&report, || match &report {
-            Some(report) => crate::cutover::describe_undo(report),
+            Some(report) => crate::cutover::describe_undo(report, &context.console),
             None => "there was nothing to undo".into(),
         })
     }

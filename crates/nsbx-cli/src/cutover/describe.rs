@@ -1,48 +1,95 @@
 //! Plans and reports as text.
 
 use nsbx_core::Provenance;
+use nsbx_core::internal::shell;
 use nsbx_promote::{Binary, Cutover, Kind, Outcome, Rehearsal, Release, Report};
 
-use crate::text::{ACCENT, BAD, GOOD, WARNING, counts, fields, labelled, paint};
+use crate::Console;
+use crate::text::{
+    self, ACCENT, BAD, GOOD, STRONG, WARNING, counts, fields, inset, labelled, literal, paint,
+};
 
-pub(super) fn describe_plan(plan: &Cutover) -> String {
-    let binary = |binary: &Binary| format!("{} (sha256 {})", binary.path, binary.sha256);
+type Rows = Vec<(&'static str, String)>;
+
+/// What changes comes first, and then the cautions, since those are what a person approves.
+pub(super) fn describe_plan(plan: &Cutover, verbose: bool) -> String {
+    let title = match plan.kind {
+        Kind::Promote => format!("Promote {} to live", plan.name),
+        Kind::Rollback => format!("Roll back the promote of {}", plan.name),
+        _ => format!("Undo the unfinished cutover of {}", plan.name),
+    };
+    let block = |title: &str, body: &str| format!("{}\n{}", paint(STRONG, title), inset(body));
+    let mut parts = vec![block(&format!("{title} ({})", plan.job), &fields(changes(plan)))];
+    parts.push(plan.cautions.iter().map(|text| caution(text)).collect::<Vec<_>>().join("\n"));
+    parts.extend(plan.evidence.is_some().then(|| block("Evidence", &fields(evidence(plan)))));
+    parts.push(block("Way back", &way_back(plan, verbose)));
+    if verbose {
+        parts.extend([block("Files", &fields(files(plan))), block("Steps", &steps(plan))]);
+    }
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n") + "\n"
+}
+
+fn changes(plan: &Cutover) -> Rows {
+    let (from, to) = (plan.from.sha256.short(), plan.to.sha256.short());
+    let binary = if from == to { format!("stays {to}") } else { format!("{to} replaces {from}") };
     let data = match &plan.data_from {
         Some(source) => format!("{source} replaces {}", plan.data_dir),
         None if plan.migration.is_some() => format!("a migrated copy replaces {}", plan.data_dir),
         None => format!("stays in {}", plan.data_dir),
     };
-    let (from, to) = (binary(&plan.from), binary(&plan.to));
-    let mut rows = vec![("job", plan.job.clone()), ("from", from), ("to", to), ("data", data)];
+    let mut rows = vec![("binary", binary)];
     rows.extend(plan.source.iter().map(|source| ("source", describe_source(source))));
-    if let Some(migration) = &plan.migration {
-        rows.push(("migration", format!("{} (sha256 {})", migration.path, migration.sha256)));
-        rows.push(("rehearsal", migration.summary()));
-    }
+    rows.push(("data", data));
+    let migration = plan.migration.iter();
+    rows.extend(migration.map(|it| ("migration", format!("{} ({})", it.path, it.sha256.short()))));
     rows.extend(plan.reason.iter().map(|text| ("reason", text.clone())));
-    rows.extend(plan.undoes.iter().map(|backup| ("undoes", backup.to_string())));
-    let release = |it: &Release| format!("{} (sha256 {})", it.name, it.binary.sha256.short());
-    rows.extend(plan.takes_out.iter().map(|it| ("takes out", release(it))));
-    if let Some(pass) = &plan.evidence {
-        let (at, load) = (pass.validated_at, pass.load_secs);
-        rows.push(("pass", format!("at {at:.0}, with {load} s of load")));
-        rows.extend(pass.data_sha256.map(|digest| ("data sha256", digest.to_string())));
-        rows.extend(pass.replayed.iter().map(|what| ("replayed", what.clone())));
-        rows.extend(pass.not_covered.iter().map(|what| ("not covered", what.clone())));
-        rows.extend(pass.accepted.iter().map(|what| ("accepted", what.clone())));
-        rows.extend(pass.skipped.iter().map(|what| ("skipped", what.clone())));
-    }
-    rows.push(("way back", plan.way_back.clone()));
-    rows.push(("without nsbx", plan.backup.join("rollback.txt").into()));
+    let undone = plan.undoes.iter().filter_map(|backup| backup.file_name());
+    rows.extend(undone.map(|id| ("undoes", id.to_owned())));
+    let release = |it: &Release| format!("{} ({})", it.name, it.binary.sha256.short());
+    let leaving = plan.takes_out.iter().filter(|it| it.binary.sha256 != plan.to.sha256);
+    rows.extend(leaving.map(|it| ("takes out", release(it))));
+    rows
+}
 
-    let mut lines = vec![fields(rows).trim_end().to_owned(), String::new()];
+fn evidence(plan: &Cutover) -> Rows {
+    let Some(pass) = &plan.evidence else { return Rows::new() };
+    let (age, load) = (text::time_from_now(pass.validated_at), pass.load_secs);
+    let mut rows = vec![("pass", format!("{age} ago, with {load} s of load"))];
+    rows.extend(plan.migration.iter().map(|migration| ("migration", migration.summary())));
+    rows.extend(pass.replayed.iter().map(|what| ("replayed", what.clone())));
+    rows.extend(pass.not_covered.iter().map(|what| ("not covered", what.clone())));
+    rows.extend(pass.accepted.iter().map(|what| ("accepted", what.clone())));
+    rows.extend(pass.skipped.iter().map(|what| ("skipped", what.clone())));
+    rows
+}
+
+/// A backup's name is short. Its whole path works even if live's job can no longer be read.
+fn way_back(plan: &Cutover, verbose: bool) -> String {
+    let command = match plan.backup.file_name().filter(|_| !verbose) {
+        Some(id) => plan.way_back.replace(&*shell::quoted(&plan.backup), id),
+        None => plan.way_back.clone(),
+    };
+    format!("{}\nwithout nsbx: {}", literal(&command), plan.backup.join("rollback.txt"))
+}
+
+fn files(plan: &Cutover) -> Rows {
+    let binary = |binary: &Binary| format!("{}\n{}", binary.path, binary.sha256);
+    let mut rows = vec![("from", binary(&plan.from)), ("to", binary(&plan.to))];
+    rows.extend(plan.migration.iter().map(|it| ("migration", it.sha256.to_string())));
+    let data = plan.evidence.iter().filter_map(|pass| pass.data_sha256);
+    rows.extend(data.map(|digest| ("data", digest.to_string())));
+    rows
+}
+
+fn steps(plan: &Cutover) -> String {
+    let mut lines = Vec::new();
     for (step, number) in plan.steps.iter().zip(1..) {
         lines.push(format!("{number:2}. {}", paint(ACCENT, &step.title)));
-        lines.extend(step.details.iter().map(|detail| format!("      {detail}")));
-        lines.extend(step.undo.iter().map(|undo| format!("      undo: {undo}")));
+        lines.extend(step.details.iter().map(|detail| format!("    {detail}")));
+        lines.extend(step.undo.iter().map(|undo| format!("    undo: {undo}")));
     }
-    lines.extend(plan.cautions.iter().map(|text| caution(text)));
-    lines.join("\n") + "\n"
+    lines.join("\n")
 }
 
 pub(crate) fn describe_source(source: &Provenance) -> String {
@@ -52,20 +99,22 @@ pub(crate) fn describe_source(source: &Provenance) -> String {
     format!("commit {commit:.12}{branch}{dirty}")
 }
 
-pub(super) fn describe_report(plan: &Cutover, report: &Report) -> String {
+pub(super) fn describe_report(plan: &Cutover, report: &Report, console: &Console) -> String {
     let headline = match report.outcome {
         Outcome::Done if plan.kind != Kind::Recovery => {
-            with_notes(format!("live now runs {}", plan.to.path), report)
+            let news = paint(GOOD, format!("live now runs {}", plan.to.sha256.short()));
+            with_notes(news, report, console)
         }
-        _ => describe_undo(report),
+        _ => describe_undo(report, console),
     };
-    let mut rows = vec![("backup", plan.backup.to_string())];
+    let mut rows = Vec::new();
     if matches!(report.outcome, Outcome::Done | Outcome::RolledBack) {
         rows.push(("downtime", format!("{} ms", report.downtime_ms)));
         rows.push(("counts", counts(report.counts_after.as_ref(), report.counts_before.as_ref())));
     }
+    rows.push(("backup", plan.backup.to_string()));
     rows.extend(report.displaced.iter().map(|store| ("kept", store.to_string())));
-    format!("{headline}\n{}", fields(rows))
+    format!("{headline}\n{}", inset(&fields(rows)))
 }
 
 pub(super) fn describe_rehearsal(plan: &Cutover, rehearsal: &Rehearsal) -> String {
@@ -73,7 +122,7 @@ pub(super) fn describe_rehearsal(plan: &Cutover, rehearsal: &Rehearsal) -> Strin
         None => paint(GOOD, "The cutover and its rollback both worked on a throwaway job."),
         Some(failure) => format!("{} on the copy, {failure}", paint(BAD, "The rehearsal failed:")),
     }];
-    lines.extend(rehearsal.log.iter().flat_map(|log| log.lines()).map(|line| format!("  {line}")));
+    lines.extend(rehearsal.log.iter().map(|log| text::quote(log)));
     let times = [
         ("downtime to expect", rehearsal.downtime_ms),
         ("for a rollback", rehearsal.rollback_downtime_ms),
@@ -86,7 +135,7 @@ pub(super) fn describe_rehearsal(plan: &Cutover, rehearsal: &Rehearsal) -> Strin
     lines.join("\n")
 }
 
-pub(crate) fn describe_undo(report: &Report) -> String {
+pub(crate) fn describe_undo(report: &Report, console: &Console) -> String {
     let state = match report.outcome {
         Outcome::Done => "live serves the new version".to_owned(),
         Outcome::Abandoned => "live was never stopped, and serves the old version".to_owned(),
@@ -96,15 +145,17 @@ pub(crate) fn describe_undo(report: &Report) -> String {
         Outcome::RolledBack => "rolled back: live serves the old version".into(),
         _ => paint(BAD, "the way back failed, and live needs a person"),
     };
-    with_notes(state, report)
+    with_notes(state, report, console)
 }
 
-fn with_notes(headline: String, report: &Report) -> String {
-    let mut lines = vec![headline];
-    lines.extend(report.cause.iter().map(|cause| format!("  the cutover failed: {cause}")));
+fn with_notes(headline: String, report: &Report, console: &Console) -> String {
+    let (mut lines, is_new) = (vec![headline], |text: &&String| !console.has_shown(text));
+    lines.extend(
+        report.cause.iter().filter(is_new).map(|cause| format!("  the cutover failed: {cause}")),
+    );
     lines.extend(report.undo_failure.iter().map(|why| format!("  the way back failed: {why}")));
-    lines.extend(report.cautions.iter().map(|text| format!("  {}", caution(text))));
-    lines.extend(report.instructions.iter().map(|line| format!("  {line}")));
+    lines.extend(report.cautions.iter().filter(is_new).map(|text| format!("  {}", caution(text))));
+    lines.extend(report.instructions.iter().map(|line| inset(&literal(line))));
     lines.join("\n")
 }
 

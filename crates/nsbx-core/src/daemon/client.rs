@@ -39,6 +39,8 @@ pub struct Client {
     timeout: Option<Duration>,
     /// Only a daemon that is under test is given less time once it has hung.
     pace: Option<Arc<Pace>>,
+    /// Whether this is a changed binary, and the profile is known to fit the stock one.
+    pub(crate) is_candidate: bool,
 }
 
 impl Client {
@@ -54,6 +56,7 @@ impl Client {
             runner,
             timeout: Some(DEFAULT_TIMEOUT),
             pace: None,
+            is_candidate: false,
         }
     }
 

@@ -137,7 +137,7 @@ impl<'a> Listing<'a> {
             (_, Err(cause)) if cause.is_io() => Err(client.no_reply(request, cause.into())),
             (_, Err(cause)) => {
                 let message = format!("the reply to {request} has no ids at `{}`", self.spec.ids);
-                let hint = fix(&format!("{}.ids", self.key));
+                let hint = fix(client, &format!("{}.ids", self.key));
                 Err(Error::new(ErrorKind::BadReply, message).caused_by(cause).with_hint(hint))
             }
         }

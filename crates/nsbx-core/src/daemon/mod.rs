@@ -25,5 +25,5 @@ pub use self::counts::Counts;
 pub(crate) use self::listing::Listing;
 pub use self::queries::Item;
 pub use self::reply::Reply;
-pub(crate) use self::reply::{SERVICE_UNAVAILABLE, error_reply};
+pub(crate) use self::reply::{ERROR_REPLY, SERVICE_UNAVAILABLE, error_reply};
 pub use self::request::Request;

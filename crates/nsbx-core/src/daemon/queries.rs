@@ -36,7 +36,10 @@ pub(crate) fn counts_in(client: &Client, reply: &Reply) -> Result<Counts> {
                 None => spec.absent_is_zero.then_some(0),
             };
             let key = format!("api.counts.values.{name}");
-            Ok((name.clone(), count.ok_or_else(|| wrong_shape(&request, reply, selector, &key))?))
+            Ok((
+                name.clone(),
+                count.ok_or_else(|| wrong_shape(client, &request, reply, selector, &key))?,
+            ))
         })
         .collect()
 }
@@ -50,7 +53,7 @@ pub(crate) fn search(client: &Client, query: &str) -> Result<Vec<String>> {
         Some(ids) => ids.into_iter().take(top_k).map(text_of).collect(),
         None => spec.absent_is_empty.then(Vec::new),
     };
-    ids.ok_or_else(|| wrong_shape(&request, &reply, &spec.ids, "api.search.ids"))
+    ids.ok_or_else(|| wrong_shape(client, &request, &reply, &spec.ids, "api.search.ids"))
 }
 
 pub(crate) fn fetch(client: &Client, id: &str) -> Result<Option<Item>> {
@@ -101,7 +104,7 @@ pub(crate) fn write(client: &Client, content: &str) -> Result<String> {
         return Ok(offered);
     }
     let id = spec.id.first(&reply.json()?).and_then(text_of);
-    id.ok_or_else(|| wrong_shape(&request, &reply, &spec.id, "api.write.id"))
+    id.ok_or_else(|| wrong_shape(client, &request, &reply, &spec.id, "api.write.id"))
 }
 
 /// Daemons write ids and counts as either strings or numbers.
@@ -113,11 +116,23 @@ pub fn text_of(value: &Value) -> Option<String> {
     }
 }
 
-fn wrong_shape(request: &Request, reply: &Reply, selector: &Selector, key: &str) -> Error {
+fn wrong_shape(
+    client: &Client,
+    request: &Request,
+    reply: &Reply,
+    selector: &Selector,
+    key: &str,
+) -> Error {
     let message = format!("the reply to {request} has no `{selector}`: {}", reply.excerpt());
-    Error::new(ErrorKind::BadReply, message).with_hint(fix(key))
+    Error::new(ErrorKind::BadReply, message).with_hint(fix(client, key))
 }
 
-pub(super) fn fix(key: &str) -> String {
-    format!("correct `{key}` in the profile; `nsbx doctor NAME` suggests the line")
+pub(super) fn fix(client: &Client, key: &str) -> String {
+    match client.is_candidate {
+        true => format!(
+            "the profile fits the stock binary, so the candidate has changed the reply that `{key}` \
+             reads; clients may rely on it too, so keep it in the candidate"
+        ),
+        false => format!("correct `{key}` in the profile; `nsbx doctor NAME` suggests the line"),
+    }
 }

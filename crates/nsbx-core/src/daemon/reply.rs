@@ -51,6 +51,8 @@ impl Reply {
     }
 }
 
+pub(crate) const ERROR_REPLY: &str = "was answered with an error";
+
 pub(crate) fn error_reply(request: &Request, error: &str) -> Error {
-    Error::new(ErrorKind::ErrorReply, format!("{request} was answered with an error: {error}"))
+    Error::new(ErrorKind::ErrorReply, format!("{request} {ERROR_REPLY}: {error}"))
 }

@@ -77,17 +77,29 @@ impl Job {
             && (is_shell(&program) || files::is_script(&program).unwrap_or(false))
             && !Program::is_venv_script(&program)
         {
-            let in_job = match spec.binary_var.as_str() {
-                "" => String::new(),
-                name => format!(", or {name} in the job"),
-            };
             let message =
                 format!("live starts through the wrapper {program}, which hides its binary");
-            return Err(Error::new(ErrorKind::Live, message)
-                .with_hint(format!("set `live.binary` in the profile{in_job}")));
+            let hint = format!(
+                "{}; to leave the job as it is and do without `promote`, set `live.binary` in the \
+                 profile",
+                how_to_name_binary(spec)
+            );
+            return Err(Error::new(ErrorKind::Live, message).with_hint(hint));
         }
         Ok(program)
     }
+}
+
+/// The change to a job with a wrapper that lets both a sandbox and a cutover find its binary.
+pub fn how_to_name_binary(spec: &LiveSpec) -> String {
+    let (name, in_profile) = match spec.binary_var.as_str() {
+        "" => ("DAEMON_BIN", ", and set `live.binary_var = \"DAEMON_BIN\"` in the profile"),
+        name => (name, ""),
+    };
+    format!(
+        "give the job the variable {name} with the binary's path, have the wrapper run \
+         `exec \"${name}\"`{in_profile}"
+    )
 }
 
 pub(super) fn is_shell(program: &Utf8Path) -> bool {

@@ -60,8 +60,8 @@ pub(crate) fn read(path: &Utf8Path) -> Result<Job> {
     };
     let bytes =
         files::read_small(path, LARGEST_PLIST).map_err(|cause| unreadable().caused_by(cause))?;
-    let plist: Plist = plist::from_bytes(&bytes)
-        .map_err(|cause| unreadable().caused_by(explain(&cause, &bytes)))?;
+    let plist: Plist =
+        plist::from_bytes(&bytes).map_err(|_| unreadable().caused_by(explain(&bytes)))?;
 
     let mut words = plist.program_arguments.into_iter();
     let first_word = words.next().map(Utf8PathBuf::from);
@@ -90,11 +90,9 @@ pub(crate) fn read(path: &Utf8Path) -> Result<Job> {
 }
 
 /// The plist crate's errors print internal names and hide their fields, so this parses their text.
-fn explain(error: &plist::Error, bytes: &[u8]) -> String {
+fn explain(bytes: &[u8]) -> String {
     let Err(malformed) = plist::Value::from_reader(Cursor::new(bytes)) else {
-        let shown = error.to_string();
-        let problem = shown.split('"').nth(1).unwrap_or("a value has the wrong type");
-        return format!("it is not a launchd job: {problem}");
+        return format!("it is not a launchd job: {}", wrong_value(bytes));
     };
     let shown = malformed.to_string();
     let offset = shown.rsplit_once("(offset ").and_then(|(_, n)| n.strip_suffix(')')?.parse().ok());
@@ -107,6 +105,25 @@ fn explain(error: &plist::Error, bytes: &[u8]) -> String {
         None => String::new(),
     };
     format!("it is not a valid property list{place}")
+}
+
+/// The parser does not say which key it stumbled on, so each is tried alone.
+fn wrong_value(bytes: &[u8]) -> String {
+    let Ok(keys) = plist::from_bytes::<plist::Dictionary>(bytes) else {
+        return "it holds no dictionary".into();
+    };
+    let is_wrong = |(key, value): &(String, plist::Value)| {
+        let alone = [("Label".to_owned(), "".into()), (key.clone(), value.clone())];
+        plist::from_value::<Plist>(&plist::Dictionary::from_iter(alone).into()).is_err()
+    };
+    let Some((key, _)) = keys.into_iter().find(is_wrong) else { return "it has no `Label`".into() };
+    let wanted = match key.as_str() {
+        "ExitTimeOut" => "an <integer> that is not negative",
+        "ProgramArguments" => "an <array> of strings",
+        "Label" | "Program" | "WorkingDirectory" => "a <string>",
+        _ => "a <dict>",
+    };
+    format!("`{key}` must be {wanted}")
 }
 
 #[cfg(test)]
@@ -134,8 +151,16 @@ mod tests {
             ("<plist><dict>\n<key>Label</key>\n<strng>a</strng>", "valid property list at line 3"),
             ("<plist><dict>\n<key>Label</key>", "valid property list: it ends too soon"),
             ("", "valid property list at line 1"),
-            ("<plist><dict></dict></plist>", "launchd job: missing field `Label`"),
-            ("<plist><array></array></plist>", "launchd job: a value has the wrong type"),
+            ("<plist><dict></dict></plist>", "launchd job: it has no `Label`"),
+            (
+                "<plist><dict><key>ExitTimeOut</key><string>20</string></dict></plist>",
+                "launchd job: `ExitTimeOut` must be an <integer> that is not negative",
+            ),
+            (
+                "<plist><dict><key>ProgramArguments</key><string>a</string></dict></plist>",
+                "launchd job: `ProgramArguments` must be an <array> of strings",
+            ),
+            ("<plist><array></array></plist>", "launchd job: it holds no dictionary"),
         ] {
             std::fs::write(&path, text).unwrap();
             let expected = format!("cannot read live's plist {path}: it is not a {explanation}");

@@ -5,7 +5,7 @@
 mod command;
 pub(crate) mod config_files;
 pub(crate) mod exports;
-mod job;
+pub(crate) mod job;
 pub(crate) mod launchd;
 pub(crate) mod observed;
 pub(crate) mod own_files;

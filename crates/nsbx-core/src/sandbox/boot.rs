@@ -261,9 +261,16 @@ fn explain_missing_code(binary: &Utf8Path, error: Error) -> Error {
 
 fn timed_out(daemon: &Daemon, port: u16, limit: Duration, last_reply: Option<String>) -> Error {
     const BE_PATIENT: &str = "if it only needs longer, raise NSBX_BOOT_TIMEOUT_SECS";
-    let (state, hint) = match (last_reply, daemon.tree().listeners().first()) {
+    let listeners = daemon.tree().listeners();
+    let nearest = listeners.iter().find(|it| it.port() == port).or(listeners.first());
+    let (state, hint) = match (last_reply, nearest) {
         (Some(reply), _) => (format!("its last answer was: {reply}"), BE_PATIENT),
         (None, None) => ("it listens on no port".to_owned(), BE_PATIENT),
+        (None, Some(address)) if address.port() == port => (
+            format!("it listens on {}, and nsbx reaches it only on 127.0.0.1", address.ip()),
+            "give the copy the address 127.0.0.1, in the profile's `launch.env`, `launch.args` or \
+             `config.replace`",
+        ),
         (None, Some(address)) => (
             format!("it listens on {address}, not on port {port}"),
             "pass {port} the way that it expects, in the profile's `launch.env` or `launch.args`",

@@ -43,8 +43,8 @@ impl Record for Stored {
     const FORMAT: u32 = 1;
 }
 
-/// The checkpoint at which a fork begins.
-pub(crate) fn fork_point() -> Result<Name> {
+/// The checkpoint at which a child sandbox begins. Stored sandboxes have it under this label.
+pub(crate) fn child_start() -> Result<Name> {
     Name::new("fork")
 }
 
@@ -152,7 +152,7 @@ pub(crate) fn list(sandbox: &Sandbox) -> Result<Vec<Checkpoint>> {
 pub(crate) fn reset(sandbox: &mut Sandbox, to: Option<&str>) -> Result<Name> {
     let _lock = sandbox.lock()?;
     let label = match to {
-        None if sandbox.manifest.parent.is_some() => fork_point()?,
+        None if sandbox.manifest.parent.is_some() => child_start()?,
         _ => Name::new(to.unwrap_or(ORIGIN))?,
     };
     let isolation = sandbox.isolation()?;

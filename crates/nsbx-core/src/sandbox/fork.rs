@@ -28,6 +28,7 @@ pub struct Fork {
     source_counts: Option<Counts>,
     /// The limit on each request, if it is not the usual one.
     request_limit: Option<Duration>,
+    is_candidate: bool,
     /// When its data was an exact copy.
     made: SystemTime,
     scratch: Option<Scratch>,
@@ -89,6 +90,7 @@ impl Fork {
             exit_at_start: None,
             source_counts: None,
             request_limit: None,
+            is_candidate: false,
             made: SystemTime::UNIX_EPOCH,
             scratch: Some(scratch),
         })
@@ -108,7 +110,13 @@ impl Fork {
 
     /// Chooses the binary for the next start.
     pub fn set_binary(&mut self, binary: &Utf8Path) {
-        self.binary = binary.to_owned();
+        (self.binary, self.is_candidate) = (binary.to_owned(), false);
+    }
+
+    /// Blames its present binary, and not the profile, for a reply that the profile does not fit.
+    #[doc(hidden)]
+    pub fn blame_binary(&mut self) {
+        self.is_candidate = true;
     }
 
     /// Sets how long each request may take from the next start on.
@@ -143,7 +151,8 @@ impl Fork {
                 Halt::Kill,
             ) {
                 Ok(booted) => {
-                    let client = booted.client.for_fork(self.request_limit);
+                    let mut client = booted.client.for_fork(self.request_limit);
+                    client.is_candidate = self.is_candidate;
                     self.running = Some((booted.tree, client.clone()));
                     return Ok(client);
                 }

@@ -26,7 +26,7 @@ pub struct Manifest {
     pub created_at: Timestamp,
     /// When `gc` may remove it.
     pub expires_at: Option<Timestamp>,
-    /// The sandbox that it was forked from, unless it has been refreshed since.
+    /// The sandbox that it was copied from, unless it has been refreshed since.
     pub parent: Option<Name>,
     /// Its binary's name in `bin/`.
     pub binary_name: String,
@@ -42,7 +42,7 @@ pub struct Manifest {
     pub fence: FenceReport,
     /// The digest of live's binary at the snapshot, which gave the baseline.
     pub stock_sha256: Digest,
-    /// When live was read. A fork keeps its parent's.
+    /// When live was read. A child keeps its parent's.
     pub snapshot_at: Timestamp,
     /// The same before its first refresh, if it has had one.
     #[serde(default, skip_serializing_if = "Option::is_none")]

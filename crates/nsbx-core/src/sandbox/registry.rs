@@ -151,6 +151,11 @@ pub(super) fn unusable(root: &StateRoot, name: &Name, state: DirState) -> Error 
                 Err(error) => return error,
             };
             let hint = match nearest(name.as_str(), names.iter().map(Name::as_str)) {
+                _ if name.as_str() == "live" => {
+                    "live is not a sandbox: `nsbx history` shows what it runs, and `nsbx doctor` \
+                     checks it"
+                        .into()
+                }
                 Some(similar) => format!("did you mean `{similar}`?"),
                 None => format!("`nsbx up {name}` makes it, and `nsbx list` shows the others"),
             };

@@ -68,7 +68,7 @@ pub struct Status {
     pub source: Provenance,
     /// How its snapshot was made.
     pub clone: CloneMethod,
-    /// The sandbox that it was forked from.
+    /// The sandbox that it was copied from.
     pub parent: Option<Name>,
     /// The sandbox that it calls.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use nsbx_core::internal::{objection_to_restart, objection_to_swap};
+use nsbx_core::internal::{how_to_name_binary, objection_to_restart, objection_to_swap};
 use nsbx_core::live::{Live, Reserve};
 use nsbx_core::supervise::{Process, ProcessEntry};
 use nsbx_core::{Error, Nsbx, Profile, Reason, Result, Sandbox, Settings, files};
@@ -63,7 +63,10 @@ impl Preflight<'_> {
         if spec.binary.is_some() || spec.env.contains_key(&spec.binary_var) {
             return Err(Error::refusal(
                 "the profile fixes live's binary, so nsbx would not see that a cutover had changed it",
-                "remove `live.binary`, and let the job's program or `live.binary_var` name the binary",
+                format!(
+                    "take it out of `live.binary` and `live.env`; if a wrapper starts live, first {}",
+                    how_to_name_binary(spec)
+                ),
             ).because(Reason::Profile));
         }
         if matches!(BinarySetting::of(live, profile), BinarySetting::Program)
@@ -74,7 +77,7 @@ impl Preflight<'_> {
                     "live's job starts {} through another program, so a cutover could not replace it",
                     live.binary
                 ),
-                "make it the job's own program, or name it in the variable `live.binary_var`",
+                format!("make it the job's own program, or {}", how_to_name_binary(spec)),
             ).because(Reason::Job));
         }
         let mut cautions = service.preflight(BinarySetting::of(live, profile), &plan.to.path)?;

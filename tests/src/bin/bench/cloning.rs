@@ -202,7 +202,7 @@ pub(crate) fn by_reflink(bench: &Bench) {
     print_row(cells, Some(("< 0.01×".into(), used < GIB / 100)));
 }
 
-pub(crate) fn reset_and_fork(bench: &Bench) {
+pub(crate) fn reset_and_child(bench: &Bench) {
     // The smaller size is quick, so it can afford more samples.
     for (size, bytes, times) in [("100 MiB", 100 * MIB, 4), ("4 GiB", 4 * GIB, 1)] {
         let Some(world) = bench.reflink_world() else { return };
@@ -211,7 +211,7 @@ pub(crate) fn reset_and_fork(bench: &Bench) {
         // Neither command reads live, and its cached pages would crowd out the others.
         remove_tree(live.data_dir()).unwrap();
         let (data, start) = (world.sandbox_dir("a").join("data"), standin(&world, &live));
-        let [reset, fork, restart] = sample(bench.samples * times, || {
+        let [reset, child, restart] = sample(bench.samples * times, || {
             // The bare daemon has a's own store, all in the cache, while a is down.
             world.nsbx(&["down", "a"]).ok();
             let bare = start(&data);
@@ -221,7 +221,7 @@ pub(crate) fn reset_and_fork(bench: &Bench) {
             let (reset, _) = time_settled(|| world.nsbx(&["reset", "a"]).ok());
             [reset, making(&world, &["create", "made", "--from", "a"]), stop + boot]
         });
-        for (work, ours) in [("`reset`", reset), ("`create --from`", fork)] {
+        for (work, ours) in [("`reset`", reset), ("`create --from`", child)] {
             let (work, baseline) =
                 (format!("{work}, {size}, reflink"), ("stop and boot", &restart));
             row(&work, &ours, baseline, Target::at_most(1.0, 150.0));

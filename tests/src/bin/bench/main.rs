@@ -43,7 +43,7 @@ const GROUPS: [Group; 18] = [
     ("etcd", cloning::real_etcd),
     ("postgres", cloning::real_postgres),
     ("reflink", cloning::by_reflink),
-    ("reset", cloning::reset_and_fork),
+    ("reset", cloning::reset_and_child),
     ("run", commands::run),
     ("list", commands::list),
     ("parallel", commands::parallel_creates),

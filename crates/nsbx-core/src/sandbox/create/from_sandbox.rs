@@ -1,4 +1,4 @@
-//! A sandbox forked from another.
+//! A child of another sandbox.
 //!
 //! It takes its parent's snapshot and baseline as well as its present data, so that it is still
 //! judged against live's own state, and needs nothing of its parent afterwards.
@@ -24,7 +24,7 @@ pub(super) fn create(
     let reporter = parent.reporter();
     let dir = new.dir.clone();
     let binary = dir.bin().join(&parent.manifest().binary_name);
-    let start = dir.checkpoint(&checkpoints::fork_point()?);
+    let start = dir.checkpoint(&checkpoints::child_start()?);
     let (saved, store) = (checkpoints::data_in(&start), parent.store()?);
     files::make_dir(&start)?;
 
@@ -43,7 +43,7 @@ pub(super) fn create(
     store_copy::redirect_config(&isolation, &saved, Some(&store.dir), &dir.daemon_dir().data())?;
     let counts = booted.counts.as_ref().ok().cloned();
     let at_fork =
-        checkpoints::of_present(parent.manifest(), checkpoints::fork_point()?, counts.clone());
+        checkpoints::of_present(parent.manifest(), checkpoints::child_start()?, counts.clone());
     checkpoints::write_record(&start, at_fork, &saved)?;
 
     let mut installed =

@@ -27,7 +27,7 @@ pub struct CreateOptions {
     pub port: Option<u16>,
     /// The binary to run in place of live's, or of the parent's.
     pub runtime: Option<Runtime>,
-    /// The sandbox to fork. Live is then not read.
+    /// The parent of the new sandbox. Live is then not read.
     pub from: Option<String>,
     /// The sandbox that it is to call, in place of that sandbox's live.
     pub link: Option<String>,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tee::Transcript;
 use crate::base::{Error, ErrorKind, IoContext, Record, Result, files};
-use crate::daemon::Counts;
+use crate::daemon::{Counts, ERROR_REPLY};
 use crate::sandbox::{Sandbox, last_use};
 use crate::supervise::FenceReport;
 
@@ -41,6 +41,14 @@ pub struct RunRecord {
     pub binary_sha256: Digest,
     /// What confined the command.
     pub fence: Option<FenceReport>,
+}
+
+impl RunRecord {
+    /// Whether its `failure` only quotes the daemon's reply, which is in its output too.
+    #[doc(hidden)]
+    pub fn is_error_reply(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.contains(ERROR_REPLY))
+    }
 }
 
 impl Record for RunRecord {

@@ -149,9 +149,12 @@ pub(in crate::supervise) fn memory(pid: u32) -> Option<(u64, u64)> {
 
 /// The addresses on which these processes accept TCP connections.
 pub fn listeners(processes: &[Process]) -> Vec<SocketAddr> {
-    let inodes: HashSet<u64> = processes.iter().flat_map(|p| socket_inodes(p.pid)).collect();
-    // The kernel takes some milliseconds over each table, however little is in it.
-    let (v4, v6) = wait::both(|| listening("/proc/net/tcp"), || listening("/proc/net/tcp6"));
+    let sockets = Vec::from_iter(processes.iter().flat_map(|process| sockets_of(process.pid)));
+    let inodes: HashSet<u64> = sockets.iter().map(|(_, inode)| *inode).collect();
+    // The kernel takes some milliseconds over each table, and longest over one that is empty.
+    let read_v6 =
+        || sockets.iter().any(|(link, _)| may_be_ipv6(link)).then(|| listening("/proc/net/tcp6"));
+    let (v4, v6) = wait::both(|| listening("/proc/net/tcp"), || read_v6().flatten());
     let rows = v4.into_iter().chain(v6).flat_map(|table| table.0);
     rows.filter(|row| inodes.contains(&row.inode))
         .map(|row| SocketAddr::new(row.local_address.ip().to_canonical(), row.local_address.port()))
@@ -166,10 +169,35 @@ fn listening(table: &str) -> Option<TcpNetEntries> {
     TcpNetEntries::from_buf_read(text.as_bytes(), procfs::current_system_info()).ok()
 }
 
-fn socket_inodes(pid: u32) -> impl Iterator<Item = u64> {
+/// The link in `/proc` and the inode of each socket that a process has open.
+fn sockets_of(pid: u32) -> impl Iterator<Item = (String, u64)> {
     let open = procfs::process::Process::new(pid.cast_signed()).and_then(|process| process.fd());
-    open.into_iter().flatten().flatten().filter_map(|file| match file.target {
-        FDTarget::Socket(inode) => Some(inode),
+    open.into_iter().flatten().flatten().filter_map(move |file| match file.target {
+        FDTarget::Socket(inode) => Some((format!("/proc/{pid}/fd/{}", file.fd), inode)),
         _ => None,
     })
+}
+
+fn may_be_ipv6(socket: &str) -> bool {
+    let mut name = [0_u8; 32];
+    let length = rustix::fs::getxattr(socket, "system.sockprotoname", &mut name[..]);
+    length.ok().is_none_or(|length| name[..length].ends_with(b"v6\0"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn listeners_of_both_families_are_found() {
+        let own = [entry(std::process::id()).unwrap().process];
+        // A machine may have no IPv6, but each has IPv4.
+        let bound = ["127.0.0.1:0", "[::1]:0"].map(TcpListener::bind);
+        assert!(bound[0].is_ok());
+        for listener in bound.iter().flatten() {
+            assert!(listeners(&own).contains(&listener.local_addr().unwrap()));
+        }
+    }
 }

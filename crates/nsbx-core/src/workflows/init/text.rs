@@ -48,6 +48,10 @@ const KEYSTONES: &str = r#"
 const OTHER_REQUESTS: &str = r#"
 # `validate` needs the rest. Sandboxes work without it.
 #
+# [api.list]
+# path = "/items?page={page}&limit={limit}"
+# ids = "[].id"
+#
 # [api.search]
 # path = "/search?q={query}&limit={limit}"
 # ids = "hits[].id"

@@ -210,7 +210,7 @@ impl World {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = self.program(self.bin().join("nsbx"));
-        command.args(self.options).args(args);
+        command.args(self.options.iter().filter(|option| !args.contains(option))).args(args);
         command
     }
 

@@ -13,6 +13,7 @@ pub(crate) fn describe(validation: &Validation, verbose: bool) -> String {
         (with(Verdict::Fail), with(Verdict::Inconclusive), with(Verdict::Pass));
     let ran = failed.len() + unsure.len() + passed.len();
     let tally = match (failed.len(), unsure.len()) {
+        _ if ran == 0 => "had no rail to run".to_owned(),
         (0, 0) => format!("passed {} of {ran} rails", passed.len()),
         (0, unsure) => format!("could not be judged on {unsure} of {ran} rails"),
         (failed, _) => format!("failed {failed} of {ran} rails"),

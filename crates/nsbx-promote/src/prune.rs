@@ -131,6 +131,8 @@ fn parts(
             // Each further `rollback` goes one release back, and needs only its binary.
             "binary" if releases.is_behind_live(folder) => continue,
             "binary" | "store-before-stop" => true,
+            // A link takes no room, and `rollback --data` finds the replaced store by it.
+            "store" if path.is_symlink() && discards_writes => continue,
             // The store that left service may have been removed by hand, since this is the same.
             "store" => !discards_writes || folder.store_replaced().exists(),
             "store-replaced" => !discards_writes,

@@ -25,6 +25,9 @@ const FEWEST_TICKS: u64 = 10;
 const OVERTIME: Duration = Duration::from_secs(5);
 const SLOW_READ: Duration = Duration::from_millis(200);
 
+/// The share of requests that may fail, on top of twice the stock binary's share.
+const TOLERATED_FAILURES: f64 = 0.01;
+
 /// How one kind of request fared.
 #[derive(Default)]
 pub(crate) struct Tally {
@@ -34,7 +37,7 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    fn record<T>(&self, result: Result<T>) -> Option<T> {
+    pub(crate) fn record<T>(&self, result: Result<T>) -> Option<T> {
         if let Err(error) = &result {
             self.first_failure.get_or_init(|| error.describe());
         }
@@ -54,8 +57,17 @@ impl Tally {
         self.answered() + self.failed()
     }
 
-    pub(crate) fn failed_share(&self) -> f64 {
+    fn failed_share(&self) -> f64 {
         self.failed() as f64 / self.sent().max(1) as f64
+    }
+
+    /// What is wrong, if more of these requests failed than the stock binary's share explains.
+    pub(crate) fn excess_failures(&self, noun: &str, stock: Option<&Self>) -> Option<String> {
+        let allowed = TOLERATED_FAILURES + 2.0 * stock.map_or(0.0, Self::failed_share);
+        (self.failed_share() > allowed).then(|| {
+            let (failed, sent) = (self.failed(), self.sent());
+            format!("{failed} of {sent} {noun} failed, first: {}", self.first_failure())
+        })
     }
 
     pub(crate) fn first_failure(&self) -> &str {
@@ -78,6 +90,8 @@ pub(crate) struct Load {
     pub(crate) lowest: Option<Counts>,
     pub(crate) peak_memory: Option<u64>,
     pub(crate) written: Vec<Written>,
+    /// The median time of those.
+    pub(crate) write_time: Duration,
     /// Whether some write could not be read at once.
     pub(crate) has_lagged: bool,
     /// Whether it was ever seen to leave a request unanswered.
@@ -114,7 +128,7 @@ impl LoadSpec<'_> {
             traffic: Traffic::default(),
             lowest: Mutex::new(None),
         };
-        let (peak_memory, (written, has_lagged)) = thread::scope(|scope| {
+        let (peak_memory, (writes, has_lagged)) = thread::scope(|scope| {
             let running = &running;
             scope.spawn(|| running.sample_counts());
             scope.spawn(|| running.tick());
@@ -128,7 +142,11 @@ impl LoadSpec<'_> {
         self.reporter.proceed()?;
         let lowest = running.lowest.into_inner().unwrap_or_else(PoisonError::into_inner);
         let has_hung = running.has_hung.into_inner() || running.client.has_hung();
-        Ok(Load { traffic: running.traffic, lowest, peak_memory, written, has_lagged, has_hung })
+        let (written, mut times): (_, Vec<Duration>) = writes.into_iter().unzip();
+        times.sort();
+        let write_time = times.get(times.len() / 2).copied().unwrap_or_default();
+        let traffic = running.traffic;
+        Ok(Load { traffic, lowest, peak_memory, written, write_time, has_lagged, has_hung })
     }
 }
 
@@ -173,7 +191,7 @@ impl Running<'_> {
     }
 
     /// Writes raise the counts and so could hide a loss: they wait for the second half.
-    fn write(&self) -> (Vec<Written>, bool) {
+    fn write(&self) -> (Vec<(Written, Duration)>, bool) {
         let half = self.spec.length / 2;
         let needs_ticks = || self.has_tick() && self.traffic.ticks.sent() < FEWEST_TICKS;
         while self.goes_on()
@@ -185,9 +203,11 @@ impl Running<'_> {
         let wanted = if self.spec.profile.spec().api.write.is_declared() { WRITES } else { 0 };
         for number in (0..wanted).take_while(|_| self.goes_on()) {
             sleep((half * number / WRITES).saturating_sub(began.elapsed()));
+            let sent = Instant::now();
             if let Some(write) = self.traffic.writes.record(Written::send(&self.client)) {
+                let took = sent.elapsed();
                 has_lagged |= matches!(self.client.fetch(&write.id), Ok(None));
-                written.push(write);
+                written.push((write, took));
             }
         }
         (written, has_lagged)

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use nsbx_core::items::{ChangeKind, Comparison, Items, ReadOptions, Report};
+use nsbx_core::items::{ChangeKind, Comparison, Items, Report};
 use nsbx_core::{Fork, Result};
 
 use crate::Trial;
@@ -18,19 +18,27 @@ pub(crate) struct Stores {
     edited: OnceCell<Stage<Items>>,
 }
 
+impl Stores {
+    pub(crate) fn known_stock(&self) -> Option<&Items> {
+        self.stock.get()?.as_ref().ok()
+    }
+}
+
 /// The snapshot, as the stock binary serves it.
 pub(crate) fn stock<'t>(trial: &'t Trial<'_>) -> Measured<&'t Items> {
-    completed(once(&trial.stores.stock, || read(&trial.stock_fork()?).map_err(of_stock))?)
+    completed(once(&trial.stores.stock, || read(trial, &trial.stock_fork()?).map_err(of_stock))?)
 }
 
 /// The same from another boot, which shows what differs by itself.
 pub(crate) fn stock_again<'t>(trial: &'t Trial<'_>) -> Measured<&'t Items> {
-    completed(once(&trial.stores.stock_again, || read(&trial.stock_fork()?).map_err(of_stock))?)
+    completed(once(&trial.stores.stock_again, || {
+        read(trial, &trial.stock_fork()?).map_err(of_stock)
+    })?)
 }
 
 /// The snapshot, as the candidate serves it.
 pub(crate) fn candidate<'t>(trial: &'t Trial<'_>) -> Measured<&'t Items> {
-    completed(once(&trial.stores.candidate, || Ok(read(&trial.candidate_on_snapshot()?)?))?)
+    completed(once(&trial.stores.candidate, || Ok(read(trial, &trial.candidate_on_snapshot()?)?))?)
 }
 
 /// The sandbox's data, as the candidate serves it before any load.
@@ -38,11 +46,11 @@ pub(crate) fn before_load<'t>(trial: &'t Trial<'_>) -> Measured<&'t Items> {
     if !trial.has_edits()? {
         return candidate(trial);
     }
-    completed(once(&trial.stores.edited, || Ok(read(&trial.start_candidate()?)?))?)
+    completed(once(&trial.stores.edited, || Ok(read(trial, &trial.start_candidate()?)?))?)
 }
 
-pub(crate) fn read(fork: &Fork) -> Result<Items> {
-    let mut options = ReadOptions::default();
+pub(crate) fn read(trial: &Trial<'_>, fork: &Fork) -> Result<Items> {
+    let mut options = trial.read_options();
     options.fetch_all = true;
     fork.items(options)
         .or_else(|error| require_alive(fork, "while it was being read").and(Err(error)))

@@ -11,10 +11,10 @@ use nsbx_core::supervise::poll_until;
 use nsbx_core::{Client, Counts, Fork, Result, Stopped};
 
 use crate::failure::{Stage, catch, require_alive};
-use crate::load::{Load, LoadSpec};
+use crate::load::{Load, LoadSpec, Tally};
 use crate::observation::{Observation, increase};
 use crate::syncs::Syncs;
-use crate::writes::{KeptField, ReadBack, Written};
+use crate::writes::{self, KeptField, ReadBack, Written};
 
 /// The writes that come straight before SIGKILL.
 const LAST_WRITES: usize = 20;
@@ -38,6 +38,8 @@ pub(crate) struct StressRun {
     pub(crate) recovered: Stage<Recovered>,
     /// After `api.compact` and a clean stop.
     pub(crate) compacted: Stage<TakenOver>,
+    /// The longest that any answer took, if every request of the load was answered.
+    pub(crate) slowest_answer: Option<Duration>,
 }
 
 pub(crate) struct Loaded {
@@ -47,8 +49,6 @@ pub(crate) struct Loaded {
     /// The writes that could not be read even before the stop.
     pub(crate) lost: Vec<String>,
     pub(crate) observation: Observation,
-    /// The longest that any answer took, if every request was answered.
-    pub(crate) slowest_answer: Option<Duration>,
 }
 
 /// What the stock binary found on a copy of the files that were left, if it was asked to look.
@@ -75,6 +75,8 @@ pub(crate) struct Restarted {
 }
 
 pub(crate) struct Killed {
+    /// How the writes after the restart fared, those in `syncs` among them.
+    pub(crate) attempts: Tally,
     pub(crate) syncs: Syncs,
     pub(crate) written: Vec<Written>,
     pub(crate) taken_over: TakenOver,
@@ -102,6 +104,7 @@ pub(crate) struct StressSpec<'a> {
     pub(crate) takes_over: Option<&'a Utf8Path>,
     /// Whether to read every item after the restart, and in each takeover.
     pub(crate) reads_items: bool,
+    pub(crate) read_options: ReadOptions<'a>,
     pub(crate) watches_syncs: bool,
 }
 
@@ -132,7 +135,7 @@ impl StressRun {
 impl StressSpec<'_> {
     /// `fork` must have just been started.
     pub(crate) fn run(&self, mut fork: Fork) -> Result<StressRun> {
-        let booted = self.observation(&fork)?;
+        let (client, booted) = (fork.client()?, self.observation(&fork)?);
         let loaded = catch(self.load(&mut fork, &booted))?;
         let (written, queues) =
             loaded.as_ref().map_or((&[][..], false), |it| (&it.load.written, it.queues));
@@ -142,7 +145,18 @@ impl StressSpec<'_> {
         let recovered = after(&killed, |last| self.recover(&mut fork, written, &last.written))?;
         let all = [written, killed.as_ref().map_or(&[], |last| &last.written)].concat();
         let compacted = after(&recovered, |_| self.compact(&mut fork, &all))?;
-        Ok(StressRun { booted, loaded, stopped, restarted, killed, recovered, compacted })
+        let is_answering = loaded.as_ref().is_ok_and(|it| !it.load.has_hung);
+        let slowest_answer = is_answering.then(|| client.slowest_answer());
+        Ok(StressRun {
+            booted,
+            loaded,
+            stopped,
+            restarted,
+            killed,
+            recovered,
+            compacted,
+            slowest_answer,
+        })
     }
 
     fn load(&self, fork: &mut Fork, booted: &Observation) -> Result<Loaded> {
@@ -163,8 +177,7 @@ impl StressSpec<'_> {
         }
         let observation = self.observation(fork)?;
         load.peak_memory = load.peak_memory.max(fork.peak_memory());
-        let slowest_answer = (!load.has_hung).then(|| client.slowest_answer());
-        Ok(Loaded { load, queues: queues && readable > 0, lost, observation, slowest_answer })
+        Ok(Loaded { load, queues: queues && readable > 0, lost, observation })
     }
 
     /// A daemon with a queue may count an item a little after it begins to serve it.
@@ -189,7 +202,7 @@ impl StressSpec<'_> {
         let kept_fields = self.read_back(&client).kept_fields(written);
         let peak_memory = fork.peak_memory();
         let read = || {
-            fork.items(ReadOptions::default())
+            fork.items(self.read_options)
                 .or_else(|it| require_alive(fork, "while it was being read").and(Err(it)))
         };
         let items = self.reads_items.then(|| catch(read())).transpose()?;
@@ -198,13 +211,15 @@ impl StressSpec<'_> {
 
     fn kill(&self, fork: &mut Fork, early: &[Written], queues: bool) -> Result<Killed> {
         self.step("killing")?;
-        let client = fork.client()?;
-        let syncs = if self.watches_syncs {
-            Syncs::watch(&client, &fork.data_dir())
+        let (client, attempts) = (fork.client()?, Tally::default());
+        let can_write = self.load_spec.profile.spec().api.write.is_declared();
+        let syncs = if self.watches_syncs && can_write {
+            Syncs::watch(&client, &fork.data_dir(), &attempts)
         } else {
             Syncs::default()
         };
-        let written: Vec<_> = (0..LAST_WRITES).map_while(|_| Written::send(&client).ok()).collect();
+        let wanted = if can_write { LAST_WRITES } else { 0 };
+        let written = writes::series(wanted, &client, &attempts, || Written::send(&client));
         // Whether a write that is still queued survives is luck, for any binary.
         if queues {
             self.lost(&client, &written, queues)?;
@@ -212,7 +227,7 @@ impl StressSpec<'_> {
         require_alive(fork, "after its restart")?;
         fork.kill()?;
         let taken_over = self.take_over(fork, &[early, &written].concat())?;
-        Ok(Killed { syncs, written, taken_over })
+        Ok(Killed { attempts, syncs, written, taken_over })
     }
 
     fn compact(&self, fork: &mut Fork, written: &[Written]) -> Result<TakenOver> {

@@ -9,7 +9,8 @@ use camino::Utf8Path;
 use nsbx_core::Client;
 use nsbx_snapshot::SyncWatch;
 
-use crate::writes::Written;
+use crate::load::Tally;
+use crate::writes::{self, Written};
 
 const WRITES: usize = 20;
 
@@ -24,12 +25,15 @@ pub(crate) struct Syncs {
     pub(crate) written: Vec<Written>,
     /// For each write, the files that it changed, and whether each was synced at the acknowledgement.
     files: Vec<Vec<(String, bool)>>,
+    /// Whether this machine shows syncs at all.
+    is_visible: bool,
 }
 
 /// How the candidate's syncing compares with the stock binary's.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Syncing {
-    Unmeasured,
+    /// With the reason.
+    Unmeasured(&'static str),
     /// The stock binary acknowledges before it syncs, so the candidate may too.
     NotRequired,
     AsStock,
@@ -39,24 +43,34 @@ pub(crate) enum Syncing {
 
 impl Syncs {
     /// Makes writes one at a time, each on a store that is wholly synced.
-    pub(crate) fn watch(client: &Client, store: &Utf8Path) -> Self {
+    pub(crate) fn watch(client: &Client, store: &Utf8Path, tally: &Tally) -> Self {
         let Some(mut watch) = SyncWatch::new(store) else { return Self::default() };
-        let write = |_| {
+        let write = || {
             watch.mark();
             std::thread::sleep(CLOCK_STEP);
-            let written = Written::send(client).ok()?;
+            let written = Written::send(client)?;
             // Logs and segments are numbered, and two daemons need not be at the same number.
             let unnumbered =
                 |(name, is_synced): (String, _)| (name.replace(char::is_numeric, ""), is_synced);
-            Some((written, watch.written().into_iter().map(unnumbered).collect()))
+            Ok((written, watch.written().into_iter().map(unnumbered).collect()))
         };
-        let (written, files) = (0..WRITES).map_while(write).unzip();
-        Self { written, files }
+        let (written, files) = writes::series(WRITES, client, tally, write).into_iter().unzip();
+        Self { written, files, is_visible: true }
     }
 
-    pub(crate) fn against(&self, stock: &Self) -> Syncing {
-        if self.files.len() < WRITES || stock.files.len() < WRITES {
-            return Syncing::Unmeasured;
+    pub(crate) fn against(&self, stock: Option<&Self>) -> Syncing {
+        if !self.is_visible {
+            return Syncing::Unmeasured(
+                "syncs can be seen only on Linux 6.5 or later, and not on tmpfs or overlayfs",
+            );
+        }
+        let Some(stock) = stock.filter(|stock| stock.files.len() == WRITES) else {
+            return Syncing::Unmeasured(
+                "the stock binary took too few writes to show how it syncs",
+            );
+        };
+        if self.files.len() < WRITES {
+            return Syncing::Unmeasured("the candidate took too few writes to show how it syncs");
         }
         if stock.unsynced(None) > STRAY_WRITES {
             return Syncing::NotRequired;
@@ -96,16 +110,16 @@ mod tests {
     fn syncs(patterns: &[&str]) -> Syncs {
         let file = |letter: char| (letter.to_lowercase().to_string(), letter.is_uppercase());
         let files = patterns.iter().cycle().take(WRITES).map(|it| it.chars().map(file).collect());
-        Syncs { written: Vec::new(), files: files.collect() }
+        Syncs { written: Vec::new(), files: files.collect(), is_visible: true }
     }
 
     #[test]
     fn the_candidate_must_sync_what_the_stock_binary_always_does() {
-        let against = |stock, candidate| syncs(candidate).against(&syncs(stock));
+        let against = |stock, candidate| syncs(candidate).against(Some(&syncs(stock)));
         assert_eq!(against(&["Ld", "LD"], &["Ld"]), Syncing::AsStock);
         assert_eq!(against(&["L"], &["N"]), Syncing::AsStock);
         assert_eq!(against(&["l", "L"], &["l"]), Syncing::NotRequired);
-        assert_eq!(against(&[], &["l"]), Syncing::Unmeasured);
+        assert!(matches!(against(&[], &["l"]), Syncing::Unmeasured(why) if why.contains("stock")));
         for late in [&["l"][..], &["L", "l"], &["lD"], &[""], &["n"]] {
             assert!(matches!(against(&["L"], late), Syncing::Less(_)), "{late:?}");
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::internal::{Program, Spares};
+use nsbx_core::items::{Items, ReadOptions};
 use nsbx_core::live::Live;
 use nsbx_core::{
     Baseline, Client, Counts, Digest, Error, ErrorKind, Fork, Profile, Reporter, Result, Sandbox,
@@ -60,7 +61,7 @@ pub struct Trial<'a> {
     pub(crate) stores: Stores,
     /// The candidate and the stock binary, kept until their room is needed for another fork.
     idle: RefCell<Option<Stage<Arc<[Fork; 2]>>>>,
-    /// The longest that the stock binary took to answer under its load.
+    /// The longest that the stock binary took to answer in its stress run.
     slowest_stock_answer: Cell<Option<Duration>>,
     _spares: Arc<Spares>,
 }
@@ -374,8 +375,7 @@ impl<'a> Trial<'a> {
         let spec = self.stress_spec("the stock binary", LONGEST_STOCK_LOAD);
         let run = || Ok(spec.run(self.stock_fork()?)?);
         let run = once(&self.stock_stress, run)?.as_ref().ok();
-        let loaded = run.and_then(|run| run.loaded.as_ref().ok());
-        self.slowest_stock_answer.set(loaded.and_then(|it| it.slowest_answer));
+        self.slowest_stock_answer.set(run.and_then(|run| run.slowest_answer));
         Ok(run)
     }
 
@@ -392,8 +392,19 @@ impl<'a> Trial<'a> {
             takes_over: None,
             reads_items: self.compares_items()
                 && (self.runs(content::NAME) || self.runs(rollback::NAME)),
+            read_options: self.read_options(),
             watches_syncs: self.runs(durability::NAME),
         }
+    }
+
+    /// Once the stock binary's lists have been read, they show how long a list can be.
+    pub(crate) fn read_options(&self) -> ReadOptions<'static> {
+        let stock = self.stock_stress.get().and_then(|run| run.as_ref().ok()?.items());
+        let mut options = ReadOptions::default();
+        // A migration may add any number of items.
+        let stock = stock.or(self.stores.known_stock()).filter(|_| self.migration.get().is_none());
+        options.usual_steps = stock.map(Items::steps);
+        options
     }
 
     /// Gives `compare` two daemons that have had no load. If the candidate dies, that is what is reported.

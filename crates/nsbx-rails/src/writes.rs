@@ -7,6 +7,8 @@ use nsbx_core::supervise::poll_until;
 use nsbx_core::{Client, ErrorKind, Profile, Reporter, Result};
 use serde_json::Value;
 
+use crate::load::Tally;
+
 /// A write that the daemon acknowledged.
 #[derive(Clone)]
 pub(crate) struct Written {
@@ -20,6 +22,18 @@ impl Written {
         let content = random_hex()?.repeat(4);
         Ok(Self { id: client.write(&content)?, content })
     }
+}
+
+/// Makes `wanted` writes through `send`, and tallies each attempt. A refused one is tried again, up to
+/// as many times in all, but a daemon that hangs gets no more.
+pub(crate) fn series<T>(
+    wanted: usize,
+    client: &Client,
+    tally: &Tally,
+    mut send: impl FnMut() -> Result<T>,
+) -> Vec<T> {
+    let attempts = (0..2 * wanted).take_while(|_| tally.failed() == 0 || !client.has_hung());
+    attempts.filter_map(|_| tally.record(send())).take(wanted).collect()
 }
 
 /// A field that `api.write.body` always sends, and that the stock binary gives back.

@@ -16,7 +16,7 @@ use crate::source_file::{CHUNK, read_fully};
 use crate::status::Status;
 use crate::tree::{make_writable, remove_file};
 use crate::walk::walk;
-use crate::{clone, parallel};
+use crate::{clone, parallel, platform};
 
 /// Gives the existing folder `dest` what [`clone_tree`](crate::clone_tree) would give a new one.
 ///
@@ -69,11 +69,13 @@ pub fn clone_tree_over(
         .map(drop)
 }
 
-/// Fails unless it is a folder with no more extended attributes than `model`.
+/// Fails unless it is a folder with the flags of `model`, and no more extended attributes.
 fn reuse_folder(folder: &Path, model: &Path) -> Result<()> {
     let attributes = |path: &Path| rustix::fs::llistxattr_query(path).unwrap_or(0);
+    let flags = |path: &Path| File::open(path).ok().map(|it| platform::folder_flags(&it));
     match make_writable(folder).cannot("set the mode of", folder)?
         && attributes(folder) <= attributes(model)
+        && flags(folder) == flags(model)
     {
         true => Ok(()),
         false => Err(std::io::Error::other("it is not a plain folder")).cannot("reuse", folder),

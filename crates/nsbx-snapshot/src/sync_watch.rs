@@ -1,6 +1,5 @@
 //! Seeing whether another process has synced what it wrote.
 
-use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
@@ -16,7 +15,6 @@ use crate::{parallel, platform};
 
 /// More files than this are slow to sync one by one, or to look at after each write.
 const MANY_FILES: usize = 2000;
-const NEWEST_FILES: usize = 200;
 const STEADY_AFTER: u32 = 2;
 
 /// Files by their paths below the folder.
@@ -53,17 +51,15 @@ impl SyncWatch {
         })
     }
 
-    /// Syncs every file, and remembers each as it is now. In a folder of very many files, only the
-    /// newest and those that change are synced.
+    /// Syncs every file, and remembers each as it is now. The first time, a folder of very many files
+    /// has its whole filesystem synced, which is far quicker.
     pub fn mark(&mut self) {
         let now = if self.is_steady() { self.active_files() } else { self.files() };
-        let mut likeliest = Vec::from_iter(&now);
         if self.marked.is_empty() && now.len() > MANY_FILES {
-            likeliest.sort_by_key(|(_, file)| Reverse(file.mtime));
-            likeliest.truncate(NEWEST_FILES);
+            // Whatever this leaves is synced below.
+            let _ = File::open(&self.dir).and_then(|dir| platform::sync_filesystem(&dir));
         }
-        let likeliest = likeliest.into_iter().map(|(path, file)| (path.clone(), *file)).collect();
-        for (path, _) in self.changed(&likeliest).iter().filter(|(_, is_synced)| !is_synced) {
+        for (path, _) in self.changed(&now).iter().filter(|(_, is_synced)| !is_synced) {
             // A file that cannot be synced is reported as not synced.
             let _ = File::open(self.dir.join(path)).and_then(|file| file.sync_data());
         }

@@ -23,9 +23,9 @@ fn follow_advice(world: &World, code: i32) -> String {
     let told = world.nsbx(&["doctor", "a"]).exits(code).says("Save these lines as").stdout;
     let (file, rest) =
         told.split_once("Save these lines as ").unwrap().1.split_once(":\n").unwrap();
-    let (lines, command) = rest.split_once("Then run: nsbx ").unwrap();
+    let (lines, command) = rest.split_once("Then run `nsbx ").unwrap();
     std::fs::write(file, lines).unwrap();
-    world.nsbx(&command.lines().next().unwrap().split(' ').collect::<Vec<_>>()).ok();
+    world.nsbx(&command.split('`').next().unwrap().split(' ').collect::<Vec<_>>()).ok();
     let after = world.json(&["doctor", "a", "--profile", file]);
     assert_eq!(after["correction"], Value::Null, "{after:#}");
     lines.to_owned()
@@ -42,7 +42,7 @@ fn a_sound_daemon_passes_and_neither_live_nor_the_sandbox_changes() {
         assert!(subjects(&report, "ok").contains(&subject.into()), "{subject}: {report:#}");
     }
     assert_eq!((state(), &report["correction"]), (before, &Value::Null));
-    world.nsbx(&["doctor", "a"]).ok().says("\"node_count\":600").never_says(live.key());
+    world.nsbx(&["doctor", "a", "-v"]).ok().says("\"node_count\":600").never_says(live.key());
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn another_profile_is_tried_without_being_applied() {
 #[test]
 fn with_nothing_in_place_it_reports_everything_and_makes_nothing() {
     let mut world = World::new();
-    world.nsbx(&["doctor"]).exits(1).says("there is no live job").says("signalling live: ");
+    world.nsbx(&["doctor", "-v"]).exits(1).says("there is no live job").says("signalling live: ");
     world.extend_profile("[checks]\nprobe = []");
     world.set("PATH", world.bin());
     let report = world.nsbx(&["doctor"]).exits(1).says("profile.toml:3: `checks.probe`");
@@ -168,7 +168,7 @@ fn the_example_profile_fits_real_etcd() {
 #[test]
 fn what_a_promote_would_refuse_is_said_before_there_is_a_sandbox() {
     let prod = Production::bare(|live| live, |_| ());
-    prod.world.nsbx(&["doctor"]).ok().says("no fault in live's job");
+    prod.world.nsbx(&["doctor", "-v"]).ok().says("no fault in live's job");
     set_mode(prod.live.binary(), 0o644);
     prod.world.nsbx(&["doctor"]).ok().says("could not start again");
     set_mode(prod.live.binary(), 0o755);

@@ -60,7 +60,7 @@ fn gitea_is_cloned_proved_promoted_and_rolled_back() {
     world.nsbx(&["up", "trial"]).ok().says("51 issues");
     world.nsbx(&["doctor", "trial"]).ok();
     world.nsbx(&["build", "trial", "--binary", new.as_str()]).ok();
-    world.nsbx(&["validate", "trial"]).ok().says("all 51 items identical").never_says("SKIP");
+    world.nsbx(&["validate", "trial"]).ok().says("all 51 items identical").never_says("Skipped");
     world.nsbx(&["promote", "trial", APPROVE]).ok();
     assert_eq!(live("version", None)["version"], "1.25.5");
     live("repos/ana/site/issues", Some(json!({ "title": "after the cutover" })));

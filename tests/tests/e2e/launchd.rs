@@ -20,7 +20,7 @@ fn assert_loaded_in_its_domain(prod: &Production) {
 fn a_background_job_is_promoted_over_ssh_and_comes_back_to_its_domain_once_unloaded() {
     let prod = in_domain("user");
     prod.launchd.set_domain_unavailable(true);
-    prod.promote(&[]).ok().says("launchctl bootout user/");
+    prod.promote(&["-v"]).ok().says("launchctl bootout user/");
     assert_eq!(prod.edition(), "next");
 
     prod.launchd.clear_faults();

@@ -15,7 +15,7 @@ fn an_app_behind_env_and_an_interpreter_runs_with_its_modules_limits_and_relativ
         "<key>SoftResourceLimits</key><dict><key>NumberOfFiles</key><integer>321</integer></dict>";
     live.write_plist(&["/usr/bin/env", "MODE=fast", "PATH=/usr/bin", "python3"], limits);
 
-    world.nsbx(&["doctor"]).ok().says("app/app.py");
+    world.nsbx(&["doctor", "-v"]).ok().says("app/app.py");
     world.nsbx(&["create", "a"]).ok();
     let seen = world.api("a", &["/"]);
     assert_eq!(seen["options"]["data_dir"], json!(world.sandbox_dir("a").join("data")));

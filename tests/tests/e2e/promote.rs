@@ -15,7 +15,8 @@ fn a_dry_run_changes_nothing_and_prints_the_plan_that_runs() {
     let (files, pid) = (prod.live.fingerprint(), prod.launchd.pid());
     let state = nsbx_snapshot::stamp(&prod.world.home().join(".neuron")).unwrap();
 
-    let dry = prod.world.nsbx(&["promote", "next"]).ok().says("Dry run").says("with 1 s of load");
+    let dry =
+        prod.world.nsbx(&["promote", "next", "-v"]).ok().says("Dry run").says("with 1 s of load");
     dry.says("launchctl bootout gui/").says("rollback.txt").never_says(prod.live.key());
     let planned = prod.world.json(&["promote", "next"]);
     assert_eq!(nsbx_snapshot::stamp(&prod.world.home().join(".neuron")).unwrap(), state);

@@ -25,7 +25,7 @@ fn hooks(prod: &Production) -> String {
 #[test]
 fn clients_are_paused_from_before_the_stop_until_the_first_good_answer() {
     let prod = with_hooks("");
-    prod.world.nsbx(&["promote", "next"]).ok().says("hook pause").says("hook resume");
+    prod.world.nsbx(&["promote", "next", "-v"]).ok().says("hook pause").says("hook resume");
     let paused = prod.promote_paused_at("resuming clients", &[]);
     assert_eq!((hooks(&prod), prod.edition()), ("pause ".into(), "next".into()));
     paused.resume().ok();

@@ -23,7 +23,7 @@ fn a_rollback_needs_no_old_binary_on_disk() {
         let prod = Production::sound();
         prod.promote(&[]).ok();
         lose(&prod);
-        prod.rollback(&[]).ok().says("the backup's copy");
+        prod.rollback(&["-v"]).ok().says("the backup's copy");
         assert_eq!(prod.edition(), "stock");
     }
 }

@@ -79,7 +79,19 @@ fn a_store_with_writes_that_are_nowhere_else_is_never_pruned() {
     let rollback = prod.last_record().0;
     ship(&prod, "one");
     prod.world.nsbx(&["prune", "--keep", "0", "--yes"]).ok().says("nowhere else");
-    assert!(rollback.join("store-replaced").exists() && !rollback.join("store").exists());
+    assert!(rollback.join("store-replaced").exists() && rollback.join("store").is_symlink());
+}
+
+#[test]
+fn a_store_that_is_kept_can_still_be_rolled_back_to() {
+    let prod = Production::sound();
+    let id = prod.live.write("discarded by the promote");
+    prod.promote(&["--data", "--discard-live-writes"]).ok();
+    ship(&prod, "one");
+    prod.world.nsbx(&["prune", "--keep", "0", "--yes"]).ok();
+    prod.rollback(&[]).ok();
+    prod.rollback(&["--data"]).ok();
+    assert!(prod.has(&id));
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn a_sound_build_passes_whatever_the_noise_and_the_verdict_names_the_recording()
 fn self_loops_pass_without_a_recording_and_shrink_to_a_few_requests_with_one() {
     let (world, file) = noisy_world();
     world.create_faulty("t", "stores-self-loops");
-    world.nsbx(&["validate", "t"]).ok().says("not covered").says("--replay");
+    world.nsbx(&["validate", "t"]).ok().says("Not covered").says("--replay");
 
     let found = rail(&world, "t", &file, 4);
     assert!(places(&found).contains(&"GET /api/neighbors/{id}:[].id".into()), "{found}");

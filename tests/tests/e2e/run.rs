@@ -22,7 +22,7 @@ fn api_prints_the_reply_byte_for_byte_and_the_counts_beside_it() {
 
     let wrote = world.nsbx(&["run", "a", "api", "/api/nodes", r#"{"content": "é"}"#]).ok();
     assert_eq!(wrote.json()["content"], "é");
-    wrote.says("600 nodes; after: 1800 edges, 601 nodes (+1)");
+    wrote.says("now 1800 edges, 601 nodes (+1)");
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn a_stopped_sandbox_is_validated_and_stays_stopped() {
 #[test]
 fn the_stock_binarys_own_habits_are_not_blamed_on_the_candidate() {
     let world = world_with(&["search-noisy", "acks-without-logging", "duplicates-at-boot"], "");
-    world.nsbx(&["validate", "t"]).ok().says("noisy").says("as the stock binary, which lost 20");
+    world.nsbx(&["validate", "t"]).ok().says("noisy").says("the stock binary lost 20 too");
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn a_gap_in_the_profile_is_inconclusive_but_no_tick_is_no_gap() {
 fn a_run_that_skips_everything_is_inconclusive() {
     let world = world_with(&[], &skipping_all_but(&[]));
     let outcome = world.nsbx(&["validate", "t"]).exits(4).says("INCONCLUSIVE: t");
-    assert_eq!(outcome.stdout.matches("SKIPPED  not today").count(), RAILS.len(), "{outcome}");
+    assert_eq!(outcome.stdout.matches("  not today").count(), RAILS.len(), "{outcome}");
     assert_eq!(validation_status(&world), ValidationStatus::Inconclusive);
 }
 

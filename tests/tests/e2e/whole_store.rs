@@ -93,7 +93,7 @@ fn the_users_edits_pass_and_diff_lists_them() {
     assert_eq!(items["changed"], json!([{"id": KEYSTONES[0], "fields": ["content"]}]));
     assert_ne!(items["collections"]["edges"]["changed"], json!([]));
     world.nsbx(&["diff", "t", "--items"]).ok().says(&format!("{added}: added"));
-    world.nsbx(&["validate", "t"]).ok().says("not covered").says("--replay");
+    world.nsbx(&["validate", "t"]).ok().says("Not covered").says("--replay");
 
     world.nsbx(&["create", "u", "--from", "t"]).ok();
     assert_eq!(world.json(&["diff", "u", "t", "--items"])["items"]["changed"], json!([]));

@@ -98,7 +98,7 @@ impl Baseline {
     /// As [`Self::take`], for a daemon that has just given its counts.
     pub(crate) fn with_counts(counts: Result<Counts>, client: &Client, profile: &Profile) -> Self {
         let (counts, checks) = (counts.into(), &profile.spec().checks);
-        let (client, began) = (&client.clone().for_fork(None), Instant::now());
+        let (client, began) = (&client.clone().for_fork(None, Default::default()), Instant::now());
         let mut probes = Vec::from_iter(
             checks.probes.iter().map(|query| Probe { query: query.clone(), answers: Vec::new() }),
         );

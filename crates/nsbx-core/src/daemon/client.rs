@@ -9,6 +9,7 @@ use serde_json::Value;
 use ureq::http;
 
 use super::connections::Connections;
+use super::deadline::Deadline;
 use super::pace::Pace;
 use super::reply::Streamed;
 use super::{Address, Listing, Runner, queries};
@@ -90,11 +91,11 @@ impl Client {
     }
 
     /// The same, for a daemon that is not worth a second long wait once it has hung.
-    pub(crate) fn for_fork(self, limit: Option<Duration>) -> Self {
-        Self { pace: Some(Arc::default()), timeout: limit.or(self.timeout), ..self }
+    pub(crate) fn for_fork(self, limit: Option<Duration>, pace: Arc<Pace>) -> Self {
+        Self { pace: Some(pace), timeout: limit.or(self.timeout), ..self }
     }
 
-    /// The longest that a fork's daemon has taken to begin an answer.
+    /// The longest that a fork's daemon has taken over an answer, since its first start.
     #[doc(hidden)]
     pub fn slowest_answer(&self) -> Duration {
         self.pace.as_deref().map(Pace::slowest).unwrap_or_default()
@@ -144,7 +145,8 @@ impl Client {
     /// Visits the id of each stored item as it arrives, until `visit` breaks. An id is
     /// visited again if the daemon's pages overlap.
     pub fn each_id(&self, mut visit: impl FnMut(String) -> ControlFlow<()>) -> Result<()> {
-        Listing::main(&self.profile.spec().api.list).each(self, "", &mut |id, _| Ok(visit(id)))
+        Listing::main(&self.profile.spec().api.list)
+            .each(self, "", &|| Ok(()), &mut |id, _| Ok(visit(id)))
     }
 
     /// Asks the daemon to rewrite its files.
@@ -174,10 +176,13 @@ impl Client {
 
     /// Sends a request and returns the reply, of up to 16 MiB, even if it is an error.
     pub fn send(&self, request: &Request) -> Result<Reply> {
-        let (status, body) = self.open(request)?;
-        let body =
-            files::read_up_to(body, Self::LARGEST_BODY).map_err(|e| self.no_reply(request, e))?;
-        Ok(self.classify(request, status, body))
+        self.paced(|client| {
+            let (status, body) = client.open_within_timeout(request)?;
+            // A command's own limit is only on each silence.
+            let body = files::read_up_to(Deadline::after(client.timeout, body), Self::LARGEST_BODY);
+            let body = body.map_err(|cause| client.no_reply(request, cause))?;
+            Ok(client.classify(request, status, body))
+        })
     }
 
     /// Passes the body to `sink` as it comes. The reply that is returned holds only its start.
@@ -208,16 +213,20 @@ impl Client {
     }
 
     pub(super) fn open(&self, request: &Request) -> Result<Streamed> {
-        let Some(pace) = &self.pace else { return self.open_within_timeout(request) };
+        self.paced(|client| client.open_within_timeout(request))
+    }
+
+    fn paced<T>(&self, ask: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let Some(pace) = &self.pace else { return ask(self) };
         let (paced, sent) =
             (self.clone().with_timeout(self.timeout.map(|it| pace.limit(it))), Instant::now());
-        let opened = paced.open_within_timeout(request);
-        match &opened {
+        let answer = ask(&paced);
+        match &answer {
             Ok(_) => pace.note_answer(sent.elapsed()),
             Err(_) if paced.timed_out(sent) => pace.note_timeout(),
             Err(_) => {}
         }
-        opened
+        answer
     }
 
     fn open_within_timeout(&self, request: &Request) -> Result<Streamed> {
@@ -295,7 +304,17 @@ impl Client {
     }
 
     pub(super) fn no_reply(&self, request: &Request, cause: io::Error) -> Error {
-        let message = format!("no complete reply to {request} from {}", self.url);
+        let is_timeout = cause.kind() == io::ErrorKind::TimedOut
+            || matches!(
+                cause.get_ref().and_then(|it| it.downcast_ref()),
+                Some(ureq::Error::Timeout(_))
+            );
+        let limit = self.timeout.filter(|_| is_timeout).map(|limit| format!(" within {limit:.1?}"));
+        let message = format!(
+            "no complete reply to {request} from {}{}",
+            self.url,
+            limit.unwrap_or_default()
+        );
         let hint = match cause.kind() {
             io::ErrorKind::FileTooLarge => "ask for less, or stream it with `nsbx run NAME api`",
             _ => "`nsbx status NAME` and `nsbx logs NAME` show what became of the daemon",

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::Address;
+use super::deadline::Deadline;
 use super::reply::{SERVICE_UNAVAILABLE, Streamed};
 use crate::base::{Error, ErrorKind, Result, token};
 use crate::profile::spec::ApiSpec;
@@ -75,7 +76,7 @@ impl Runner {
         let mut piped = Piped::start(command, |it| self.spawner.spawn(it), input.into(), patience)
             .map_err(|error| not_runnable(&error))?;
         let mut start = Vec::new();
-        Ok(match piped.by_ref().take(READ_AHEAD).read_to_end(&mut start) {
+        Ok(match Deadline::after(patience, &mut piped).take(READ_AHEAD).read_to_end(&mut start) {
             Ok(_) if (start.len() as u64) < READ_AHEAD && start.trim_ascii().is_empty() => {
                 Ok((200, Box::new(&b"null"[..])))
             }

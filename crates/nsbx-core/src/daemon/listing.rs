@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 use std::num::NonZeroU32;
 use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::deadline::Deadline;
 use super::queries::{fix, text_of};
 use super::stream;
 use crate::base::{Error, ErrorKind, Result, files};
@@ -15,6 +17,7 @@ use crate::profile::select;
 use crate::profile::spec::{ListSpec, Route};
 
 const DEFAULT_LIMIT: u32 = 1000;
+const LONGEST_LIST: Duration = Duration::from_secs(3600);
 
 /// Gets each element's id and the whole element. An error or a break ends the listing.
 pub(super) type Visit<'a> = &'a mut dyn FnMut(String, &Value) -> Result<ControlFlow<()>>;
@@ -58,11 +61,24 @@ impl<'a> Listing<'a> {
     /// Visits the elements as they arrive. Pages may overlap, so one can be visited twice.
     ///
     /// A daemon may give less than was asked for, so a short page is not taken for the last.
-    pub(crate) fn each(&self, client: &Client, item: &str, visit: Visit<'_>) -> Result<()> {
+    /// `before_page` can end a list that has no last page.
+    pub(crate) fn each(
+        &self,
+        client: &Client,
+        item: &str,
+        before_page: &dyn Fn() -> Result<()>,
+        visit: Visit<'_>,
+    ) -> Result<()> {
+        let began = Instant::now();
         let limit = self.spec.limit.map_or(DEFAULT_LIMIT, NonZeroU32::get).to_string();
         let (by_page, by_cursor) = (self.route().uses("page"), self.route().uses("cursor"));
         let (mut offset, mut cursor, mut seen) = (0, self.spec.start.clone(), HashSet::new());
         for number in 0_u64.. {
+            before_page()?;
+            let Some(time_left) = LONGEST_LIST.checked_sub(began.elapsed()) else {
+                let message = format!("`{}` has not ended after an hour", self.key);
+                return Err(Error::new(ErrorKind::NoReply, message));
+            };
             let (page, start) = (number.to_string(), offset.to_string());
             let values = [
                 ("id", item),
@@ -74,7 +90,7 @@ impl<'a> Listing<'a> {
             let request = Request::from_route(self.route(), &values)?;
             // Pages count from 0 or from 1, so page 0 may be refused, empty or the same as page 1.
             let may_be_missing = by_page && number == 0;
-            let page = match self.page(client, &request, visit) {
+            let page = match self.page(client, &request, time_left, visit) {
                 Ok(Some(page)) => page,
                 Ok(None) => break,
                 // Some daemons refuse a page past the end. The counts show whether it was the end.
@@ -106,8 +122,15 @@ impl<'a> Listing<'a> {
     }
 
     /// Returns `None` if `visit` broke.
-    fn page(&self, client: &Client, request: &Request, visit: Visit<'_>) -> Result<Option<Page>> {
+    fn page(
+        &self,
+        client: &Client,
+        request: &Request,
+        limit: Duration,
+        visit: Visit<'_>,
+    ) -> Result<Option<Page>> {
         let (status, body) = client.open(request)?;
+        let body = Deadline::after(Some(limit), body);
         if !(200..300).contains(&status) {
             let body = files::read_up_to(body, Client::LARGEST_BODY).unwrap_or_default();
             return Err(error_reply(

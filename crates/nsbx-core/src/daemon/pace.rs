@@ -7,7 +7,7 @@ use std::time::Duration;
 const WHILE_SILENT: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
-pub(super) struct Pace {
+pub(crate) struct Pace {
     is_silent: AtomicBool,
     slowest_ms: AtomicU64,
 }
@@ -18,7 +18,7 @@ impl Pace {
         if self.is_silent() { usual.min(WHILE_SILENT.max(self.slowest() * 2)) } else { usual }
     }
 
-    pub(super) fn note_answer(&self, took: Duration) {
+    pub(crate) fn note_answer(&self, took: Duration) {
         self.is_silent.store(false, Relaxed);
         self.slowest_ms.fetch_max(took.as_millis().try_into().unwrap_or(u64::MAX), Relaxed);
     }

@@ -1,13 +1,14 @@
 //! Throwaway copies of a sandbox, for work that must not change it.
 
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::base::{Error, ErrorKind, Result, token};
 use crate::daemon::items::{self, Items, ReadOptions};
-use crate::daemon::{Address, CLOSED_PORT, Client, Counts};
+use crate::daemon::{Address, CLOSED_PORT, Client, Counts, Pace};
 use crate::live::{exports, reserve};
 use crate::sandbox::{
     BootError, DaemonDir, Halt, Isolation, PORT_ATTEMPTS, Scratch, Store, boot, run, spares,
@@ -28,6 +29,7 @@ pub struct Fork {
     source_counts: Option<Counts>,
     /// The limit on each request, if it is not the usual one.
     request_limit: Option<Duration>,
+    pace: Arc<Pace>,
     is_candidate: bool,
     /// When its data was an exact copy.
     made: SystemTime,
@@ -90,6 +92,7 @@ impl Fork {
             exit_at_start: None,
             source_counts: None,
             request_limit: None,
+            pace: Arc::default(),
             is_candidate: false,
             made: SystemTime::UNIX_EPOCH,
             scratch: Some(scratch),
@@ -151,7 +154,8 @@ impl Fork {
                 Halt::Kill,
             ) {
                 Ok(booted) => {
-                    let mut client = booted.client.for_fork(self.request_limit);
+                    self.pace.note_answer(Duration::ZERO);
+                    let mut client = booted.client.for_fork(self.request_limit, self.pace.clone());
                     client.is_candidate = self.is_candidate;
                     self.running = Some((booted.tree, client.clone()));
                     return Ok(client);

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -83,8 +83,13 @@ impl Piped {
 
 impl Read for Piped {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let began = Instant::now();
         while self.child.stdout.is_some() && !buffer.is_empty() {
-            let has_output = self.poll(self.patience)?.ok_or(io::ErrorKind::TimedOut)?;
+            // Chatter on standard error earns no more time.
+            let left = self
+                .patience
+                .map(|it| it.checked_sub(began.elapsed()).ok_or(io::ErrorKind::TimedOut));
+            let has_output = self.poll(left.transpose()?)?.ok_or(io::ErrorKind::TimedOut)?;
             if let Some(stdout) = self.child.stdout.as_mut().filter(|_| has_output) {
                 match stdout.read(buffer)? {
                     0 => self.child.stdout = None,
@@ -127,6 +132,8 @@ mod tests {
         assert_eq!(output_of("echo half; echo why >&2; exit 3", 60), Err("why".into()));
         assert_eq!(output_of("exit 3", 60), Err("exit status: 3".into()));
         assert_eq!(output_of("sleep 600", 1), Err("timed out".into()));
+        let chatter = "while :; do echo retrying >&2; sleep 0.1; done";
+        assert_eq!(output_of(chatter, 1), Err("timed out".into()));
         assert_eq!(output_of("exec >&-; sleep 600", 1), Err("timed out".into()));
     }
 }

@@ -170,7 +170,12 @@ pub(crate) fn require_pass(sandbox: &Sandbox) -> Result<Validation> {
     let name = sandbox.name();
     let stale = |validation_status: ValidationStatus| {
         let message = format!("{name} has no fresh PASS: {}", validation_status.explain());
-        Error::refusal(message, format!("run `nsbx validate {name}`")).because(Reason::NoPass)
+        let first = match validation_status {
+            ValidationStatus::Failed => "mend what failed, and then ",
+            _ => "",
+        };
+        Error::refusal(message, format!("{first}run `nsbx validate {name}`"))
+            .because(Reason::NoPass)
     };
     let pass = match nsbx_rails::validation_status(sandbox)? {
         // The gate that compares live with the sandbox says more about a stale one.

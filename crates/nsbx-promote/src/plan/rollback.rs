@@ -119,6 +119,9 @@ pub(crate) fn plan_undoing(
     let config =
         past.config.plan_restore(&live, &profile, past.folder(), RestoreScope::ProvenChanges)?;
     cautions.extend(config.cautions(past.folder()));
+    let restored = config.edits.keys();
+    cautions
+        .extend(restored.map(|file| format!("{file} goes back to how it was before the promote")));
 
     let edit = definition_edit(&cutover, past, &*service, BinarySetting::of(&live, &profile))?;
     let last_known = if data { &past.old_stats } else { &past.expected };

@@ -50,11 +50,14 @@ pub(super) fn measure(trial: &Trial<'_>) -> Measured<Outcome> {
         ));
     }
 
+    let killed = completed(&stress.killed)?;
+    let stock_killed = trial.stock_stress()?.and_then(|stock| stock.killed.as_ref().ok());
     let mut faults = Vec::new();
     if results.written == 0 {
         faults.push(format!("it accepted no write: {refusal}"));
-    } else if results.last_written == 0 && stock.last_written > 0 {
-        faults.push("it accepted no write after its restart".into());
+    } else {
+        let usual = stock_killed.map(|it| &it.attempts);
+        faults.extend(killed.attempts.excess_failures("writes after the restart", usual));
     }
     let stages = ["before the stop", "after the restart", "after SIGKILL"];
     let mut stages = stages.into_iter().zip(results.lost).zip(stock.lost);
@@ -67,21 +70,12 @@ pub(super) fn measure(trial: &Trial<'_>) -> Measured<Outcome> {
         faults.extend(examples("after SIGKILL", results.lost_last));
     }
 
-    let stock_syncs = trial.stock_stress()?.and_then(|stock| stock.killed.as_ref().ok());
-    let syncs = &completed(&stress.killed)?.syncs;
-    let (syncing, unseen) = match stock_syncs
-        .map_or(Syncing::Unmeasured, |it| syncs.against(&it.syncs))
-    {
+    let (syncing, unseen) = match killed.syncs.against(stock_killed.map(|it| &it.syncs)) {
         Syncing::AsStock => ("as-stock", None),
         Syncing::NotRequired => {
-            ("not-required", Some("a power cut: the stock binary does not sync each write either"))
+            ("not-required", Some("the stock binary does not sync each write either"))
         }
-        Syncing::Unmeasured => (
-            "unmeasured",
-            Some(
-                "a power cut: syncs can be seen only on Linux 6.5 or later, and not on tmpfs or overlayfs",
-            ),
-        ),
+        Syncing::Unmeasured(why) => ("unmeasured", Some(why)),
         Syncing::Less(fault) => {
             faults.push(fault);
             ("late", None)
@@ -98,9 +92,20 @@ pub(super) fn measure(trial: &Trial<'_>) -> Measured<Outcome> {
         0 => "all".to_owned(),
         _ => format!("as the stock binary, which lost {stock_lost}"),
     };
+    let excused = killed.attempts.excess_failures("writes after the restart", None);
+    let excused = excused.filter(|_| faults.is_empty());
+    let excused = excused.map(|what| format!("what the stock binary fails at too: {what}"));
+    let lost_too = (survived < total && faults.is_empty())
+        .then(|| format!("the writes that SIGKILL lost: the stock binary lost {stock_lost} too"));
     Ok(Outcome::of_faults(faults, measured)
         .expecting(expected)
-        .not_covering(unseen)
+        .not_covering(
+            unseen
+                .map(|why| format!("a power cut: {why}"))
+                .into_iter()
+                .chain(excused)
+                .chain(lost_too),
+        )
         .with_value("syncing", syncing)
         .with_value("written", total)
         .with_value("lost_at_restart", results.lost[1].len())

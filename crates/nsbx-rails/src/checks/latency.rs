@@ -38,7 +38,7 @@ pub(super) fn measure(trial: &Trial<'_>) -> Measured<Outcome> {
 
 /// Each request goes to both daemons, which take turns to be first, so both meet the same machine.
 fn interleaved(trial: &Trial<'_>, idle: &IdlePair, reads: &[&Read]) -> Measured<Timing> {
-    Timing::confirmed(trial.repeat_budget(), |number| {
+    Timing::confirmed(trial.repeat_budget(), reads.len(), |number| {
         trial.reporter().proceed()?;
         let (read, mut pair) = (reads[number % reads.len()], Pair::default());
         for is_stock in [number % 2 == 0, number % 2 == 1] {

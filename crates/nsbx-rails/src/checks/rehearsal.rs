@@ -111,7 +111,7 @@ impl Check for Rehearsal {
 
 impl Reading {
     fn of(fork: &Fork, trial: &Trial<'_>) -> Result<Self> {
-        let items = trial.compares_items().then(|| stores::read(fork)).transpose()?;
+        let items = trial.compares_items().then(|| stores::read(trial, fork)).transpose()?;
         Ok(Self { counts: fork.client()?.counts()?, items })
     }
 }
@@ -119,10 +119,10 @@ impl Reading {
 /// The snapshot as the candidate serves it before a restart, and after one.
 fn across_restart(trial: &Trial<'_>) -> Measured<[Items; 2]> {
     let mut fork = trial.candidate_on_snapshot()?;
-    let first = stores::read(&fork)?;
+    let first = stores::read(trial, &fork)?;
     fork.stop(trial.stop_grace())?;
     fork.start()?;
-    Ok([first, stores::read(&fork)?])
+    Ok([first, stores::read(trial, &fork)?])
 }
 
 /// The first items of `api.list` that were added, removed and changed.

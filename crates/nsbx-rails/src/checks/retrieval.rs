@@ -130,7 +130,8 @@ fn judge(trial: &Trial<'_>, probes: Vec<Compared<'_>>) -> Outcome {
     for (count, what) in [(accepted.len(), "accepted"), (noisy, "noisy")] {
         measured.extend((count > 0).then(|| format!(", {count} {what}")));
     }
-    let is_hurried = probes.iter().any(|it| it.readings == 1 && it.stock.explains(&it.answer));
+    let is_hurried =
+        probes.iter().any(|it| it.readings < CANDIDATE_READINGS && it.stock.explains(&it.answer));
     Outcome::of_faults(faults, measured)
         .not_covering(is_hurried.then(|| {
             "whether a slow search gives the same each time; a longer NSBX_LOAD_SECS repeats it"

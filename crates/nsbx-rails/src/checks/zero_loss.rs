@@ -1,15 +1,18 @@
 //! The candidate boots with all of the data, and keeps it under load.
 
+use std::time::Duration;
+
 use nsbx_core::Counts;
 
 use crate::failure::{Measured, completed};
-use crate::load::{Tally, Traffic};
+use crate::load::{Load, Tally, Traffic};
 use crate::observation::increase;
 use crate::stress::{Loaded, StressRun};
 use crate::{Outcome, Trial, expected};
 
-/// The share of requests that may fail, on top of twice the stock binary's share.
-const TOLERATED_FAILURES: f64 = 0.01;
+/// Two loads do not meet the same machine, so only writes this much slower are remarked on.
+const SLOW_WRITE_RATIO: u32 = 5;
+const SLOW_WRITE_FLOOR: Duration = Duration::from_millis(50);
 
 pub(super) fn measure(trial: &Trial<'_>) -> Measured<Outcome> {
     let stress = trial.stress()?;
@@ -26,7 +29,8 @@ pub(super) fn measure(trial: &Trial<'_>) -> Measured<Outcome> {
     }
     let stock = trial.stock_stress()?;
     faults.extend(stock.and_then(|stock| hidden_by_writes(stress, stock)));
-    let stock = stock.and_then(|stock| stock.loaded.as_ref().ok()).map(|it| &it.load.traffic);
+    let stock_load = stock.and_then(|stock| stock.loaded.as_ref().ok()).map(|it| &it.load);
+    let stock = stock_load.map(|it| &it.traffic);
     faults.extend(failed_requests(&load.traffic, stock));
 
     let Traffic { ticks, reads, writes, samples } = &load.traffic;
@@ -51,7 +55,7 @@ pub(super) fn measure(trial: &Trial<'_>) -> Measured<Outcome> {
         )
     });
     Ok(Outcome::of_faults(faults, measured)
-        .not_covering(deleted)
+        .not_covering(deleted.into_iter().chain(stock_load.and_then(|it| slow_writes(load, it))))
         .unless(doubt)
         .expecting(format!("at least {floor}"))
         .with_value("floor", &floor)
@@ -61,6 +65,14 @@ pub(super) fn measure(trial: &Trial<'_>) -> Measured<Outcome> {
         .with_value("reads", reads.answered())
         .with_value("writes", writes.answered())
         .with_value("samples", samples.answered()))
+}
+
+fn slow_writes(load: &Load, stock: &Load) -> Option<String> {
+    let is_slow = load.write_time > stock.write_time * SLOW_WRITE_RATIO + SLOW_WRITE_FLOOR;
+    let (own, usual) = (load.write_time.as_millis(), stock.write_time.as_millis());
+    (is_slow && !stock.written.is_empty()).then(|| {
+        format!("the speed of writes, which no rail judges: {own} ms each, and stock's {usual} ms")
+    })
 }
 
 /// A count that rose by one for each of the stock binary's writes must do so for the candidate's.
@@ -79,13 +91,8 @@ fn rise(stress: &StressRun) -> Option<(Counts, u64)> {
 }
 
 fn failed_requests(traffic: &Traffic, stock: Option<&Traffic>) -> Vec<String> {
-    let fault = |noun: &str, of: fn(&Traffic) -> &Tally| {
-        let (tally, usual) = (of(traffic), stock.map_or(0.0, |stock| of(stock).failed_share()));
-        (tally.failed_share() > TOLERATED_FAILURES + 2.0 * usual).then(|| {
-            let (failed, sent) = (tally.failed(), tally.sent());
-            format!("{failed} of {sent} {noun} failed, first: {}", tally.first_failure())
-        })
-    };
+    let fault =
+        |noun: &str, of: fn(&Traffic) -> &Tally| of(traffic).excess_failures(noun, stock.map(of));
     let faults = [
         // With no tick at all there was no load to speak of, which is a doubt and not a fault.
         fault("ticks", |traffic| &traffic.ticks).filter(|_| traffic.ticks.answered() > 0),

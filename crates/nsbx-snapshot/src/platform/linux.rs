@@ -89,6 +89,16 @@ pub(crate) fn has_unsynced_pages(file: &File) -> Option<bool> {
     cachestat(file, WHOLE_FILE).map(|pages| pages.dirty + pages.being_written > 0)
 }
 
+pub(crate) fn sync_filesystem(member: &File) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(member)?)
+}
+
+/// Those that a program can set, as with `chattr`. The others tell how the folder is stored.
+pub(crate) fn folder_flags(folder: &File) -> u32 {
+    let flags = rustix::fs::ioctl_getflags(folder).unwrap_or(IFlags::empty());
+    flags.iter_names().fold(0, |bits, (_, flag)| bits | flag.bits())
+}
+
 struct PageCounts {
     cached: u64,
     dirty: u64,

@@ -79,6 +79,16 @@ pub(crate) fn has_unsynced_pages(_file: &File) -> Option<bool> {
     None
 }
 
+/// Nothing watches syncs on macOS, so nothing asks for this.
+pub(crate) fn sync_filesystem(_member: &File) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Those that a program can set, as with `chflags`.
+pub(crate) fn folder_flags(folder: &File) -> u32 {
+    folder.metadata().map_or(0, |it| it.st_flags())
+}
+
 /// macOS reports cached pages only for a mapped file, and the gain there has not been measured.
 pub(crate) const REPORTS_CACHED_PAGES: bool = false;
 

@@ -117,3 +117,14 @@ fn a_link_in_place_of_the_copy_is_not_followed() {
     assert!(clone_tree_over(&scratch.source, &scratch.dest, SystemTime::now(), &()).is_err());
     assert!(outside.join("precious").exists());
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_folder_with_a_flag_that_new_files_would_inherit_is_not_reused() {
+    use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+    let scratch = Scratch::new();
+    let made = copied(&scratch);
+    let folder = File::open(scratch.dest.join("folder")).unwrap();
+    ioctl_setflags(&folder, ioctl_getflags(&folder).unwrap() | IFlags::NODUMP).unwrap();
+    assert!(clone_tree_over(&scratch.source, &scratch.dest, made, &()).is_err());
+}

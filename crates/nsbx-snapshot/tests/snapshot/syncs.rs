@@ -28,3 +28,19 @@ fn a_log_that_moves_to_another_file_is_followed_among_many() {
         assert!(written[0].1 || !syncs, "{written:?}");
     }
 }
+
+#[test]
+#[ignore = "needs Linux 6.5, and a temporary folder on a disk"]
+fn a_synced_write_to_an_old_file_among_many_is_seen_as_synced() {
+    use std::os::unix::fs::OpenOptionsExt;
+    let scratch = Scratch::new();
+    scratch.write("old", "x".repeat(1 << 20));
+    let mut options = std::fs::File::options();
+    options.write(true).custom_flags(rustix::fs::OFlags::DSYNC.bits() as i32);
+    let mut old = options.open(scratch.source.join("old")).unwrap();
+    (0..2100).for_each(|number| scratch.write(&format!("item-{number}"), "x"));
+    let mut watch = SyncWatch::new(&scratch.source).unwrap();
+    watch.mark();
+    old.write_all(b"y").unwrap();
+    assert_eq!(watch.written(), [("old".to_owned(), true)]);
+}

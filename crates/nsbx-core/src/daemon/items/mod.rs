@@ -52,6 +52,7 @@ pub struct Items {
     unread_counts: Vec<String>,
     ids_digest: u64,
     stable_digest: Option<u64>,
+    steps: u64,
 }
 
 struct Collection {
@@ -68,6 +69,12 @@ impl Items {
     /// How many items were read.
     pub fn len(&self) -> u64 {
         self.collections.iter().filter(|it| !it.is_per_item).map(|it| it.entries).sum()
+    }
+
+    /// How many pages and elements its lists had.
+    #[doc(hidden)]
+    pub fn steps(&self) -> u64 {
+        self.steps
     }
 
     /// Whether no item was read.

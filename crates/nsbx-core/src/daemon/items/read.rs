@@ -1,5 +1,6 @@
 //! Reading every item from a daemon.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::spool::{BUCKETS, Entry, Spool};
 use super::stable::{field_name, is_among};
 use super::{Collection, Items, UNFETCHABLE};
-use crate::base::{ErrorKind, Reporter, Result};
+use crate::base::{Error, ErrorKind, Reporter, Result};
 use crate::daemon::fields::{Fields, Rename, mix};
 use crate::daemon::{Client, Counts, Listing, queries};
 use crate::profile::Selector;
@@ -25,6 +26,10 @@ const TRIAL_FETCHES: u64 = 200;
 /// The first requests do not show how fast the rest will be.
 const WARM_UP: Duration = Duration::from_secs(2);
 
+/// A reading may take this many times the sum of the usual steps, the counts and the spare steps.
+const STEPS_RATIO: u64 = 10;
+const SPARE_STEPS: u64 = 1000;
+
 const MOST_FIELD_NAMES: usize = 10_000;
 
 /// How to read a store.
@@ -37,6 +42,9 @@ pub struct ReadOptions<'a> {
     pub budget: Option<Duration>,
     /// Gives the name to compare an id by, if each daemon chose that id at random.
     pub rename: Option<Rename<'a>>,
+    /// The [`Items::steps`] of a sound reading of such a store. Far more mean that a list is endless.
+    #[doc(hidden)]
+    pub usual_steps: Option<u64>,
 }
 
 /// One collection as it is being read.
@@ -49,7 +57,29 @@ struct Source<'a> {
     first_error: Option<String>,
 }
 
+/// Counts the pages and elements of a reading.
+struct Steps<'a> {
+    taken: Cell<u64>,
+    most: u64,
+    reporter: &'a Reporter,
+}
+
+impl Steps<'_> {
+    fn take(&self) -> Result<()> {
+        if self.taken.replace(self.taken.get() + 1) > self.most {
+            let message = format!(
+                "a list does not end: it has given {} pages and elements, which is far more than \
+                 the stock binary's",
+                self.most
+            );
+            return Err(Error::new(ErrorKind::NoReply, message));
+        }
+        self.reporter.proceed()
+    }
+}
+
 struct Reader<'a> {
+    steps: Steps<'a>,
     client: &'a Client,
     options: ReadOptions<'a>,
     rename: Rename<'a>,
@@ -81,10 +111,16 @@ pub(crate) fn read(
         unread_counts: Vec::new(),
         ids_digest: 0,
         stable_digest: Some(0),
+        steps: 0,
     };
     let rename = options.rename.unwrap_or(&|_| None);
+    let counted = items.counts.iter().fold(0_u64, |sum, (_, count)| sum.saturating_add(count));
+    let most = options.usual_steps.map_or(u64::MAX, |usual| {
+        usual.saturating_add(counted).saturating_add(SPARE_STEPS).saturating_mul(STEPS_RATIO)
+    });
+    let steps = Steps { taken: Cell::new(0), most, reporter };
     let mut reader =
-        Reader { client, options, rename, reporter, sources: sources.collect(), items };
+        Reader { steps, client, options, rename, reporter, sources: sources.collect(), items };
     // All is listed before anything is fetched, because a daemon may serve one request at a time.
     let listed = reader.list(dir)?;
     reader.complete(&listed)?;
@@ -97,8 +133,8 @@ impl Reader<'_> {
             (Spool::new(dir)?, self.client.clone().with_timeout(LIST_TIMEOUT));
         let whole = self.sources.iter_mut().enumerate().filter(|(_, it)| !it.listing.is_per_item());
         for (collection, Source { name, listing, listed, first_error, .. }) in whole {
-            let outcome = listing.each(&client, "", &mut |id, element| {
-                self.reporter.proceed()?;
+            let outcome = listing.each(&client, "", &|| self.steps.take(), &mut |id, element| {
+                self.steps.take()?;
                 let element = chosen_fields(&listing.spec.fields, element);
                 let fields = match element.is_object() || element.is_array() {
                     true => Fields::of(name.unwrap_or_default(), &element, self.rename),
@@ -156,13 +192,15 @@ impl Reader<'_> {
                 continue;
             }
             let (mut elements, is_paged) = (Vec::new(), listing.is_paged());
-            let outcome = listing.each(self.client, id, &mut |_, element| {
-                let element = chosen_fields(&listing.spec.fields, element);
-                if !is_paged || !elements.contains(&element) {
-                    elements.push(element);
-                }
-                Ok(ControlFlow::Continue(()))
-            });
+            let outcome =
+                listing.each(self.client, id, &|| self.steps.take(), &mut |_, element| {
+                    self.steps.take()?;
+                    let element = chosen_fields(&listing.spec.fields, element);
+                    if !is_paged || !elements.contains(&element) {
+                        elements.push(element);
+                    }
+                    Ok(ControlFlow::Continue(()))
+                });
             *listed += elements.len() as u64;
             let found = refusal(outcome)?.map(|()| Value::from(elements)).unwrap_or_else(|error| {
                 first_error.get_or_insert(error);
@@ -196,7 +234,7 @@ impl Reader<'_> {
     }
 
     fn finish(self) -> Result<Items> {
-        let Self { client, sources, mut items, .. } = self;
+        let Self { client, sources, mut items, steps, .. } = self;
         let counts = client.counts()?;
         // Items may come and go during the reading.
         let least = items.counts.lowest(&counts);
@@ -219,6 +257,7 @@ impl Reader<'_> {
             spool: items.spool.finish()?,
             unread_counts: unread.into_iter().map(str::to_owned).collect(),
             counts,
+            steps: steps.taken.get(),
             ..items
         })
     }

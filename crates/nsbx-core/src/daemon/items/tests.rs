@@ -27,6 +27,7 @@ fn store(mut edit: impl FnMut(u64, &mut Value)) -> Items {
         unread_counts: Vec::new(),
         ids_digest: 0,
         stable_digest: None,
+        steps: 0,
     }
 }
 

@@ -75,16 +75,17 @@ pub(super) struct Timing {
 
 impl Timing {
     /// Measures until the candidate is found fast enough, or too slow every time. `time` is given
-    /// the pair's number within its attempt.
+    /// the pair's number within its attempt, and each attempt covers all the different `requests`.
     pub(super) fn confirmed(
         budget: Duration,
+        requests: usize,
         mut time: impl FnMut(usize) -> Measured<Pair>,
     ) -> Measured<Self> {
-        let mut timing = Samples::take(FEWEST_PAIRS, budget, &mut time)?;
+        let mut timing = Samples::take(FEWEST_PAIRS, budget, requests, &mut time)?;
         for _ in 1..ATTEMPTS {
             if timing.is_slow() {
                 // A short measurement could miss the stalls that the last one met.
-                timing = Samples::take(USUAL_PAIRS, budget, &mut time)?;
+                timing = Samples::take(USUAL_PAIRS, budget, requests, &mut time)?;
             }
         }
         Ok(timing)
@@ -124,10 +125,13 @@ impl Samples {
     fn take(
         fewest_to_pass: usize,
         budget: Duration,
+        requests: usize,
         time: &mut impl FnMut(usize) -> Measured<Pair>,
     ) -> Measured<Timing> {
         let mut samples = Self::default();
-        while !samples.are_enough(fewest_to_pass) && !samples.are_clear_after(budget) {
+        while samples.stock.len() < requests
+            || !(samples.are_enough(fewest_to_pass) || samples.are_clear_after(budget))
+        {
             let pair = time(samples.stock.len())?;
             insert_sorted(&mut samples.candidate, pair.candidate);
             insert_sorted(&mut samples.stock, pair.stock);
@@ -224,8 +228,9 @@ mod tests {
             pairs += 1;
             Ok(Pair { candidate: time(candidate), stock: time(stock) })
         };
-        let slow =
-            (0..RUNS).filter(|_| Timing::confirmed(budget, &mut pair).unwrap().is_slow()).count();
+        let slow = (0..RUNS)
+            .filter(|_| Timing::confirmed(budget, 1, &mut pair).unwrap().is_slow())
+            .count();
         (slow, pairs / RUNS)
     }
 
@@ -267,6 +272,18 @@ mod tests {
         assert_eq!(hurried(steady(1.0), steady(1.0)), (0, USUAL_PAIRS));
         let (caught, _) = hurried(steady(400.0), stalling(400.0, 0.5, 4000.0));
         assert!(caught > RUNS * 3 / 4, "{caught}");
+    }
+
+    #[test]
+    fn the_last_of_many_slow_requests_are_timed_too() {
+        for (requests, usual_ms, first_slow) in [(24, 20, 20), (10, 250, 4)] {
+            let pair = |number: usize| {
+                let ms = usual_ms + if number % requests >= first_slow { 3000 } else { 0 };
+                let [candidate, stock] = [ms, usual_ms].map(Duration::from_millis);
+                Ok(Pair { candidate, stock })
+            };
+            assert!(Timing::confirmed(Duration::from_secs(2), requests, pair).unwrap().is_slow());
+        }
     }
 
     #[test]

@@ -19,17 +19,20 @@ const NOBODY: u32 = 65534;
 /// The modules that boot daemons by the hundred to test something other than the fence. Applying
 /// Landlock's port rules would be half of their work, so they run with `--no-fence` unless
 /// `NSBX_TEST_FENCE` is set, as it is in CI's second run.
-const QUICK_WITHOUT_FENCE: [&str; 12] = [
+const QUICK_WITHOUT_FENCE: [&str; 15] = [
     "migrations::",
-    "promote_crashes::",
     "promote_data::",
     "promote_one_daemon::",
     "promote_pause::",
     "promote_recovery::",
+    "promote_rollback::",
     "promote_store::",
     "promote_way_back::",
+    "provenance::",
+    "prune::",
     "refresh::",
     "replay::",
+    "validate::",
     "validate_faults::",
     "whole_store::",
 ];

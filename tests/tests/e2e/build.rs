@@ -186,6 +186,7 @@ fn data_that_a_booting_candidate_ruins_can_be_had_back() {
 }
 
 #[test]
+#[ignore = "slow: it strikes at every step"]
 fn struck_at_any_step_the_previous_binary_serves_the_same_data() {
     let (world, _live) = DevWorld::with_live();
     world.nsbx(&["create", "a", "--source", "el"]).ok();

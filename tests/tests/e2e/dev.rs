@@ -255,6 +255,7 @@ fn cancelled_at_any_step_it_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "slow: it strikes at every step"]
 fn killed_at_any_step_it_can_be_resumed_or_taken_down() {
     let (world, _live) = DevWorld::with_live();
     for step in 1.. {

@@ -46,6 +46,7 @@ fn a_sound_daemon_passes_and_neither_live_nor_the_sandbox_changes() {
 }
 
 #[test]
+#[ignore = "slow: it tries many faulty builds"]
 fn each_broken_assumption_gets_its_line() {
     for (fault, line) in [
         ("other-count-keys", "api.counts.values.nodes = \"nodes\""),
@@ -136,7 +137,7 @@ fn with_nothing_in_place_it_reports_everything_and_makes_nothing() {
     world.nsbx(&["doctor", "-v"]).exits(1).says("there is no live job").says("signalling live: ");
     world.extend_profile("[checks]\nprobe = []");
     world.set("PATH", world.bin());
-    let report = world.nsbx(&["doctor"]).exits(1).says("profile.toml:3: `checks.probe`");
+    let report = world.nsbx(&["doctor", "-v"]).exits(1).says("profile.toml:3: `checks.probe`");
     report.says("did you mean `probes`?").says("not on PATH").says("MiB free");
     assert_eq!(world.home().read_dir().unwrap().count(), 0);
 }

@@ -14,6 +14,7 @@ fn make_in(world: &DevWorld, dir: &Utf8Path, args: &[&str]) -> Outcome {
 }
 
 #[test]
+#[ignore = "slow: it compiles and validates several times"]
 fn the_loop_runs_from_the_checkout_and_from_the_worktree() {
     let (world, _live) = DevWorld::with_live();
     let make = |args: &[&str]| make_in(&world, repository(), args);

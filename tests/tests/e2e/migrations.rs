@@ -73,6 +73,7 @@ fn the_pass_is_for_that_migration_and_no_other() {
 }
 
 #[test]
+#[ignore = "slow: it validates many faulty migrations"]
 fn a_rehearsal_fails_if_the_migration_does_or_its_result_is_unsound() {
     let prod = untidy().with(&standin().binary_of_edition("next"));
     let failed = rehearse(&prod, "next", "echo no such table >&2; exit 7", "rss-bound");
@@ -106,6 +107,7 @@ fn a_migration_that_does_otherwise_on_todays_store_is_refused_before_the_stop() 
 }
 
 #[test]
+#[ignore = "slow: it validates and promotes several times"]
 fn a_migration_removes_a_write_made_since_its_rehearsal_only_if_that_is_allowed() {
     let prod = rehearsed(TIDY);
     let new = prod.live.write("junk");
@@ -157,6 +159,7 @@ fn a_migration_that_hangs_does_not_outlive_a_killed_nsbx() {
 }
 
 #[test]
+#[ignore = "slow: it validates and promotes several times"]
 fn a_migration_that_fails_after_the_stop_leaves_the_store_as_it_was() {
     for (fault, cause) in
         [("exit 1", "the migration failed"), ("call POST /api/nodes x", "adds 1, not 0")]

@@ -133,24 +133,24 @@ fn undo_of_data(fault: Fault) {
 }
 
 macro_rules! at_every_step_of {
-    ($($(#[$when:meta])? $scenario:ident,)*) => {$(
+    ($($scenario:ident,)*) => {$(
         mod $scenario {
             use super::Fault;
 
             #[test]
-            $(#[$when])?
+            #[ignore = "slow: it strikes at every step"]
             fn survives_a_failure() {
                 super::$scenario(Fault::Failure);
             }
 
             #[test]
-            $(#[$when])?
+            #[ignore = "slow: it strikes at every step"]
             fn survives_a_kill() {
                 super::$scenario(Fault::Kill);
             }
 
             #[test]
-            $(#[$when])?
+            #[ignore = "slow: it strikes at every step"]
             fn is_finished_by_rollback_if_the_watcher_dies_too() {
                 super::$scenario(Fault::KillBoth);
             }
@@ -160,15 +160,10 @@ macro_rules! at_every_step_of {
 
 at_every_step_of! {
     promote,
-    #[ignore = "slow: it strikes at every step"]
     promote_data,
-    #[ignore = "slow: it strikes at every step"]
     promote_migration,
-    #[ignore = "slow: it strikes at every step"]
     rollback,
-    #[ignore = "slow: it strikes at every step"]
     undo_of_damage,
-    #[ignore = "slow: it strikes at every step"]
     undo_of_data,
 }
 

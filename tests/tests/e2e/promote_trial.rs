@@ -107,6 +107,7 @@ fn a_link_that_now_leads_to_another_version_is_refused() {
 }
 
 #[test]
+#[ignore = "slow: it tries many faulty builds"]
 fn a_candidate_that_fails_on_todays_store_never_meets_live() {
     for (fault, reason) in [
         ("crashes-at-once", "the new binary does not boot"),

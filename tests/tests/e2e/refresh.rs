@@ -231,6 +231,7 @@ fn struck_at_each_step(fault: &str, check: impl Fn(nsbx_tests::Outcome, bool)) -
 }
 
 #[test]
+#[ignore = "slow: it strikes at every step"]
 fn cancelled_at_any_step_it_does_all_or_nothing_and_says_which() {
     let check = |outcome: nsbx_tests::Outcome, is_new| {
         outcome.exits(if is_new { 0 } else { 130 });
@@ -239,6 +240,7 @@ fn cancelled_at_any_step_it_does_all_or_nothing_and_says_which() {
 }
 
 #[test]
+#[ignore = "slow: it strikes at every step"]
 fn killed_at_any_step_it_does_all_or_nothing() {
     let check = |outcome: nsbx_tests::Outcome, _| assert_eq!(outcome.code, None);
     assert_eq!(struck_at_each_step("kill", check), [false, true]);

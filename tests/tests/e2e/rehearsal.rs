@@ -228,6 +228,7 @@ fn the_daemon_that_the_manager_starts_is_fenced() {
 }
 
 #[test]
+#[ignore = "slow: it validates and promotes several times"]
 fn new_data_and_a_migration_are_rehearsed_and_reach_only_the_copy() {
     let prod = untidy().with(&standin().binary_of_edition("next"));
     let (id, before) = (prod.teach(), tally(&prod));

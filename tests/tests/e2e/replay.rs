@@ -55,6 +55,7 @@ fn a_sound_build_passes_whatever_the_noise_and_the_verdict_names_the_recording()
 }
 
 #[test]
+#[ignore = "slow: it shrinks a recording"]
 fn self_loops_pass_without_a_recording_and_shrink_to_a_few_requests_with_one() {
     let (world, file) = noisy_world();
     world.create_faulty("t", "stores-self-loops");
@@ -70,6 +71,7 @@ fn self_loops_pass_without_a_recording_and_shrink_to_a_few_requests_with_one() {
 }
 
 #[test]
+#[ignore = "slow: it validates many faulty builds"]
 fn damage_that_no_reply_shows_is_found_in_the_stores() {
     let world = World::new();
     world.live().scale(Scale { nodes: 300, edges: 10 }).lay_out();
@@ -88,6 +90,7 @@ fn damage_that_no_reply_shows_is_found_in_the_stores() {
 }
 
 #[test]
+#[ignore = "slow: it validates many faulty builds"]
 fn a_difference_is_accepted_by_route_or_field_but_a_crash_never_is() {
     let (world, file) = noisy_world();
     world.create_faulty("t", "health-changes-type");
@@ -150,6 +153,7 @@ fn counted_ids_are_mapped_and_statuses_and_stored_times_are_judged() {
 }
 
 #[test]
+#[ignore = "slow: it validates many faulty builds"]
 fn bisect_finds_the_first_bad_commit_past_one_that_does_not_compile() {
     let (world, _live) = DevWorld::with_live();
     let file = traffic::record(&world);

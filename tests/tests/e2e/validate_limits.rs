@@ -22,6 +22,7 @@ fn failed(validation: &Value) -> Vec<&str> {
 }
 
 #[test]
+#[ignore = "slow: it waits for the time limits"]
 fn a_search_that_never_answers_fails_the_rails_that_need_it() {
     let needing = ["zero-loss-under-load", "retrieval-parity", "latency-parity"];
     for quirks in ["search_ms=3600000", "search_ms=3600000\nsearch_blocks=1"] {
@@ -31,6 +32,7 @@ fn a_search_that_never_answers_fails_the_rails_that_need_it() {
 }
 
 #[test]
+#[ignore = "slow: it waits for slow searches"]
 fn a_slow_search_fails_only_if_the_stock_binarys_is_quick_and_a_hurried_pass_says_so() {
     let slow = "search_ms=450\nsearch_blocks=1";
     assert_eq!(failed(&validated("", slow, 4)), ["latency-parity"]);

@@ -3,8 +3,9 @@
 use std::fs;
 
 use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_standin::Live;
 
-use crate::World;
+use crate::{World, standin};
 
 /// The script that live's job runs, which finds the daemon in `$ENGRAM_REAL_BIN`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +39,19 @@ impl Quirks {
         let dir = world.dir().join("quirks");
         fs::create_dir_all(&dir).unwrap();
         Self(dir)
+    }
+
+    /// Lays out a live, and makes the sandbox `a` of it with a candidate. Each binary has quirks.
+    pub fn sandbox(world: &mut World, stock: &str, candidate: &str) -> Live {
+        let (live, quirks) = (world.live().lay_out(), Self::of(world));
+        let (variable, dir) = (Self::VARIABLE, quirks.dir());
+        world.extend_profile(&format!(
+            "launch.env.{variable} = {dir:?}\nfence.allow_write = [{dir:?}]"
+        ));
+        quirks.set("stock", stock);
+        quirks.set("next", candidate);
+        world.nsbx(&["create", "a", "--binary", standin().binary_of_edition("next").as_str()]).ok();
+        live
     }
 
     pub fn dir(&self) -> &Utf8Path {

@@ -63,13 +63,13 @@ impl Screen {
         if display_width(line) <= self.width {
             return line.to_owned();
         }
-        let starts = line.match_indices("  ").map(|(at, _)| at + 2);
-        let starts = starts.filter(|&at| !line[at..].starts_with(' '));
+        let starts = line.char_indices().filter(|&(at, c)| c != ' ' && line[..at].ends_with("  "));
+        let mut starts = starts.map(|(at, _)| at);
         let column = match line.starts_with(QUOTE) {
             true => Some(QUOTE.len()),
-            false => starts
-                .filter(|&at| display_width(&line[..at]) + NARROWEST_COLUMN <= self.width)
-                .last(),
+            false => {
+                starts.rfind(|&at| display_width(&line[..at]) + NARROWEST_COLUMN <= self.width)
+            }
         };
         let (head, rest) = line.split_at(column.unwrap_or(0));
         let hanging = match head {
@@ -121,6 +121,10 @@ mod tests {
         assert_eq!(
             fit(&format!("ok  disk  {long}")),
             "ok  disk  one two three four five six\n          seven eight"
+        );
+        assert_eq!(
+            fit(&format!("ok     {long}")),
+            "ok     one two three four five six seven\n       eight"
         );
         assert_eq!(
             fit(&format!("{QUOTE}{long}")),

@@ -4,6 +4,8 @@ use nsbx_rails::{CheckResult, Outcome, Validation, Verdict};
 
 use crate::text::{self, BAD, FAINT, GOOD, STRONG, WARNING, paint};
 
+const NAMES_IN_A_LINE: usize = 3;
+
 /// Unless it is `verbose`, a run that did not pass only names the rails that did.
 pub(crate) fn describe(validation: &Validation, verbose: bool) -> String {
     let with = |verdict: Verdict| -> Vec<&CheckResult> {
@@ -26,7 +28,7 @@ pub(crate) fn describe(validation: &Validation, verbose: bool) -> String {
     parts.extend(section("Skipped", &text::fields(skipped)));
     let passes = match verbose || validation.verdict == Verdict::Pass {
         true => text::fields(passed.iter().flat_map(|check| measurements(check, verbose))),
-        false => names(&passed),
+        false => passed.chunks(NAMES_IN_A_LINE).map(names).collect::<Vec<_>>().join(",\n"),
     };
     parts.extend(section("Passed", &passes));
     parts.join("\n\n")

@@ -99,7 +99,7 @@ impl ValidationStatus {
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Fresh => ("fresh pass", "this binary passed within the last 24 hours"),
-            Self::Unvalidated => ("none", "no finished validation is on record"),
+            Self::Unvalidated => ("none", "there is no verdict for its present binary and profile"),
             Self::Unreadable => ("unreadable", "validate.json is damaged, or from a later nsbx"),
             Self::OtherBinary => ("other binary", "the binary has changed since it was validated"),
             Self::OtherProfile => ("other profile", "the profile has changed since the validation"),

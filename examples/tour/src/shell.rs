@@ -37,11 +37,11 @@ impl<'a> Shell<'a> {
     }
 
     pub(crate) fn expect_exit(&self, line: &str, code: i32) -> Result {
-        self.execute(line, code, Stdio::inherit()).map(drop)
+        self.execute(line, code, false).map(drop)
     }
 
     pub(crate) fn expect_text(&self, line: &str, text: &str) -> Result {
-        let output = self.execute(line, 0, Stdio::piped())?;
+        let output = self.execute(line, 0, true)?;
         println!("{}", output.trim_end());
         match output.contains(text) {
             true => Ok(()),
@@ -49,11 +49,13 @@ impl<'a> Shell<'a> {
         }
     }
 
-    fn execute(&self, line: &str, code: i32, stdout: Stdio) -> Result<String> {
+    fn execute(&self, line: &str, code: i32, is_read: bool) -> Result<String> {
         self.proceed()?;
         println!("\n$ {line}");
         // With `exec` we wait for the command itself, which may be undoing its work after Ctrl-C.
-        let mut command = self.folder.sh(&format!("exec {line}"));
+        let (redirect, stdout) =
+            if is_read { (" 2>&1", Stdio::piped()) } else { ("", Stdio::inherit()) };
+        let mut command = self.folder.sh(&format!("exec {line}{redirect}"));
         let output =
             command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::inherit()).output()?;
         self.proceed()?;

@@ -20,7 +20,7 @@ fn sandbox_of(faults: &[&str]) -> (World, Live) {
 /// Does as the printed text says, and returns the lines that it gave.
 #[track_caller]
 fn follow_advice(world: &World, code: i32) -> String {
-    let told = world.nsbx(&["doctor", "a"]).exits(code).says("Save these lines as").stdout;
+    let told = world.nsbx(&["doctor", "a", "-v"]).exits(code).says("Save these lines as").stdout;
     let (file, rest) =
         told.split_once("Save these lines as ").unwrap().1.split_once(":\n").unwrap();
     let (lines, command) = rest.split_once("Then run `nsbx ").unwrap();

@@ -74,6 +74,15 @@ fn options_are_read_too_and_what_a_wrapper_hides_is_asked_for() {
 }
 
 #[test]
+fn a_store_that_only_the_config_file_names_is_asked_for_with_that_file() {
+    let world = World::new();
+    let (binary, config) = (world.write("opt/notesd", "\x7fELF"), world.write("notes.conf", ""));
+    plist(&world, "job.plist", &[binary.as_str(), config.as_str()], &[]);
+    let printed = world.nsbx(&["init", "--plist", "job.plist", "-"]).ok();
+    printed.says(&format!("all of its data; {config:?} may name it"));
+}
+
+#[test]
 fn with_no_job_it_writes_a_form_that_loads() {
     let world = World::new();
     world.nsbx(&["init"]).ok().says("live.binary, live.data_dir, live.port");

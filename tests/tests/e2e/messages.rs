@@ -90,3 +90,37 @@ fn a_daemon_on_another_loopback_address_is_told_that_the_address_is_the_cause() 
     let outcome = world.nsbx(&["create", "a"]).exits(1).never_says("not on port");
     outcome.says("it listens on 127.0.0.2, and nsbx reaches it only on 127.0.0.1");
 }
+
+#[test]
+#[ignore = "needs python3"]
+fn a_daemon_that_is_a_script_is_told_to_name_its_interpreter() {
+    let mut world = World::new();
+    let live = nsbx_tests::Notes::new(&world, "live", &[]);
+    world.use_profile(&live.profile("fence.strict = true"));
+    let script = world.script("notesd", "#!/usr/bin/env python3\n");
+    live.write_plist(&[script.as_str()], "");
+    let outcome = world.nsbx(&["create", "a"]).exits(1).says("is a script");
+    outcome.says(&format!("have the job run `/usr/bin/env python3 {script}`"));
+}
+
+#[test]
+fn doctor_stops_at_a_typo_and_does_not_judge_the_sandboxs_older_profile() {
+    let (mut world, _live) = World::with_live();
+    world.nsbx(&["create", "a"]).ok();
+    world.extend_profile("checks.keystones = [1]");
+    world.nsbx(&["doctor", "a", "-v"]).exits(1).says("checks.keystones").never_says("api.search");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_key_that_live_wants_is_named_as_the_cause() {
+    let mut world = World::new();
+    let mut live = nsbx_tests::Notes::new(&world, "live", &[]);
+    let app = live.dir.join("app/app.py");
+    let denying =
+        fs::read_to_string(&app).unwrap().replace("send_response(200", "send_response(401");
+    fs::write(&app, denying).unwrap();
+    live.start(&world);
+    world.use_profile(&live.profile("fence.strict = true"));
+    world.nsbx(&["doctor"]).exits(1).says("live wants a key").never_says("correct `api.counts`");
+}

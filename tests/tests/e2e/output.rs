@@ -3,7 +3,8 @@
 use nsbx_tests::{APPROVE, Production, World, standin, terminal};
 
 /// What differs from run to run, or from machine to machine.
-const VARYING: [(&str, &str); 14] = [
+const VARYING: [(&str, &str); 15] = [
+    (r"binary [0-9a-f]+/", "binary [folder]/"),
     (r"127\.0\.0\.1:\d+", "127.0.0.1:[port]"),
     (r"\b[0-9a-f]{12}([0-9a-f]{52})?\b", "[digest]"),
     (r"\d{4}-\d\d-\d\dT[\d:.]+Z|\d{8}T\d{6}Z", "[time]"),

@@ -166,3 +166,11 @@ fn past_runs_can_be_listed_and_read_again() {
     assert_eq!(world.nsbx(&["runs", "a", "2"]).ok().says("err\n").says("exit 3").stdout, "out\n");
     world.nsbx(&["runs", "a", "9"]).exits(1).says("has no run 9");
 }
+
+#[test]
+fn a_reply_and_its_summary_that_go_to_one_pipe_have_a_line_each() {
+    let (world, _live) = World::with_live();
+    world.nsbx(&["up", "a"]).ok();
+    let both = world.program("sh").args(["-c", "nsbx run a api /api/stats 2>&1"]).run().ok();
+    both.says("}\nrun 1: exit 0");
+}

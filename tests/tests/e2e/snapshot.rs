@@ -24,7 +24,11 @@ fn a_clone_that_boots_short_of_live_is_refused() {
     let world = World::new();
     let live = world.live().faults(&["acks-without-logging"]).start();
     live.write("only in memory");
-    world.nsbx(&["create", "a"]).exits(1).says("600 nodes, but its daemon holds").says("601 nodes");
+    world
+        .nsbx(&["create", "a"])
+        .exits(1)
+        .says("600 nodes, but the original holds")
+        .says("601 nodes");
     assert!(!world.sandbox_dir("a").exists());
 }
 

@@ -10,7 +10,7 @@ const BLOCK: &str = "```console\n";
 /// What differs from run to run, or from machine to machine.
 const VARYING: [(&str, &str); 11] = [
     (r"(?m)^warning: fence: .*\n(  .*\n)*", ""),
-    (r"(?m)^ok +fence .*", "fence"),
+    (r"(?m)^ok +fence: .*", "fence"),
     (r"touch: .*(Permission denied|Operation not permitted)", "touch is denied"),
     (r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{12}\b", "[id]"),
     (r"\d{4}-\d\d-\d\dT[\d:.]+Z|\d{8}T\d{6}Z", "[time]"),

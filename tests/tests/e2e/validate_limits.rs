@@ -1,18 +1,11 @@
 //! `validate` beside a daemon that is slow or hangs: it ends, with the right verdict.
 
-use nsbx_tests::{Quirks, Shelf, World, standin};
+use nsbx_tests::{Quirks, Shelf, World};
 use serde_json::Value;
 
 fn validated(stock: &str, candidate: &str, code: i32) -> Value {
     let mut world = World::new();
-    let (_live, folder) = (world.live().lay_out(), world.folder("copies"));
-    world.extend_profile(&format!(
-        "launch.env.{} = {folder:?}\nfence.allow_write = [{folder:?}]",
-        Quirks::VARIABLE
-    ));
-    world.write("copies/stock", stock);
-    world.write("copies/next", candidate);
-    world.nsbx(&["create", "a", "--binary", standin().binary_of_edition("next").as_str()]).ok();
+    let _live = Quirks::sandbox(&mut world, stock, candidate);
     world.nsbx(&["validate", "a", "--json"]).exits(code).json()
 }
 

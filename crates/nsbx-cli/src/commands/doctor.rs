@@ -1,8 +1,10 @@
+use std::collections::HashSet;
+
 use clap::Args;
 use nsbx_core::internal::shell;
 use nsbx_core::{Correction, Diagnosis, FenceReport, Finding, Protection, Result, Severity};
 
-use crate::text::{self, ACCENT, BAD, FAINT, GOOD, WARNING, labelled, paint};
+use crate::text::{self, ACCENT, BAD, FAINT, GOOD, STRONG, WARNING, labelled, paint};
 use crate::{Context, Exit};
 
 /// What a short report shows of the checks that passed: which daemon nsbx found, and how it guards it.
@@ -73,7 +75,7 @@ fn tally(findings: &[Finding]) -> String {
 fn describe(diagnosis: &Diagnosis, name: Option<&str>, verbose: bool) -> String {
     let Diagnosis { findings, fence, correction, .. } = diagnosis;
     let next = match (correction, name) {
-        (Some(correction), Some(name)) => how_to_apply(correction, name),
+        (Some(correction), Some(name)) => how_to_apply(correction, name, verbose),
         (_, None) if diagnosis.count(Severity::Problem) == 0 => {
             "After `nsbx up NAME`, `nsbx doctor NAME` tries the profile's requests.".into()
         }
@@ -82,7 +84,11 @@ fn describe(diagnosis: &Diagnosis, name: Option<&str>, verbose: bool) -> String 
     let is_shown = |it: &&Finding| {
         verbose || it.severity != Severity::Ok || HEADLINES.contains(&it.subject.as_str())
     };
-    let shown = findings.iter().filter(is_shown).flat_map(|it| rows(it, Some(fence), verbose));
+    let mut shown = Vec::from_iter(findings.iter().filter(is_shown).cloned());
+    shown.sort_by_key(|it| (it.severity != Severity::Problem, it.severity == Severity::Ok));
+    let mut hints = HashSet::new();
+    shown.iter_mut().for_each(|it| _ = it.hint.take_if(|hint| !hints.insert(hint.clone())));
+    let shown = shown.iter().flat_map(|it| rows(it, Some(fence), verbose));
     let more = if verbose { "" } else { " Add --verbose to see them all." };
     format!("{}\n\n{}.{more}\n{next}", text::table(&[], shown), tally(findings))
 }
@@ -99,8 +105,9 @@ fn rows(finding: &Finding, fence: Option<&FenceReport>, verbose: bool) -> Vec<Ve
         .chain(finding.fix.iter().map(|line| labelled(ACCENT, "fix:", line)))
         .chain(finding.hint.iter().map(|hint| labelled(ACCENT, "hint:", hint)))
         .filter(|_| verbose || finding.severity != Severity::Ok);
-    let first = vec![severity, finding.subject.clone(), finding.message.clone()];
-    [first].into_iter().chain(details.map(|line| vec!["".into(), "".into(), line])).collect()
+    let first =
+        vec![severity, labelled(STRONG, &format!("{}:", finding.subject), &finding.message)];
+    [first].into_iter().chain(details.map(|line| vec!["".into(), line])).collect()
 }
 
 fn protections(fence: &FenceReport) -> [String; 5] {
@@ -118,8 +125,15 @@ fn protections(fence: &FenceReport) -> [String; 5] {
     })
 }
 
-fn how_to_apply(correction: &Correction, name: &str) -> String {
+fn how_to_apply(correction: &Correction, name: &str, verbose: bool) -> String {
     let Correction { text, save_as, extends, .. } = correction;
+    if let Some(own) = extends.as_ref().filter(|_| !verbose) {
+        return format!(
+            "\nEach `fix:` worked on a fork. Set those keys in {own}, and then run \
+             `nsbx up {name} --profile {}`",
+            shell::quoted(own)
+        );
+    }
     let (file, text) = (shell::quoted(save_as), text::literal(text));
     let for_new_sandboxes =
         extends.as_ref().map(|own| format!("For new sandboxes, set the same keys in {own}."));

@@ -48,7 +48,7 @@ fn describe(Found { live, cutovers, .. }: &Found) -> String {
 fn describe_cutover(it: &PastCutover) -> String {
     let outcome = match it.outcome {
         Some(Outcome::Done) if it.in_service => paint(GOOD, "in service"),
-        Some(Outcome::Done) => "done".into(),
+        Some(Outcome::Done) => "done, and no longer in service".into(),
         Some(Outcome::Abandoned) => paint(WARNING, "abandoned"),
         Some(Outcome::RolledBack) => paint(WARNING, "rolled back"),
         Some(_) => paint(BAD, "stuck"),

@@ -9,7 +9,7 @@ use nsbx_core::{Client, Error, ErrorKind, Request, Result, RunRecord, Sandbox, S
 
 use super::runs::{self, WithOutput};
 use crate::args::OptionalName;
-use crate::{Console, Context, Exit};
+use crate::{Context, Exit};
 
 const METHODS: [&str; 7] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
 
@@ -162,9 +162,9 @@ fn read_body(typed: &str, context: &Context) -> Result<String> {
 
 fn print_reply(sandbox: &Sandbox, request: &Request) -> Result<RunRecord> {
     let record = sandbox.run_api(request, &mut io::stdout())?;
-    Console::check_write(io::stdout().flush())?;
     // Most replies lack a final newline. It goes to standard error, to keep the reply exact.
-    if io::stdout().is_terminal() && io::stderr().is_terminal() {
+    let place = |stream| rustix::fs::fstat(stream).ok().map(|it| (it.st_dev, it.st_ino));
+    if place(rustix::stdio::stdout()) == place(rustix::stdio::stderr()) {
         let _ = writeln!(io::stderr());
     }
     Ok(record)

@@ -47,7 +47,9 @@ fn changes(plan: &Cutover) -> Rows {
     let undone = plan.undoes.iter().filter_map(|backup| backup.file_name());
     rows.extend(undone.map(|id| ("undoes", id.to_owned())));
     let release = |it: &Release| format!("{} ({})", it.name, it.binary.sha256.short());
-    let leaving = plan.takes_out.iter().filter(|it| it.binary.sha256 != plan.to.sha256);
+    let leaving = plan.takes_out.iter().filter(|it| {
+        it.binary.sha256 != plan.to.sha256 && plan.undoes.as_ref() != Some(&it.backup)
+    });
     rows.extend(leaving.map(|it| ("takes out", release(it))));
     rows
 }
@@ -114,7 +116,10 @@ pub(super) fn describe_report(plan: &Cutover, report: &Report, console: &Console
     }
     rows.push(("backup", plan.backup.to_string()));
     rows.extend(report.displaced.iter().map(|store| ("kept", store.to_string())));
-    format!("{headline}\n{}", inset(&fields(rows)))
+    let has_failed = report.outcome == Outcome::RolledBack && plan.kind == Kind::Promote;
+    let next = "live's own log may show why; promoting this binary again will carry a caution";
+    let next = if has_failed { labelled(ACCENT, "hint:", next) } else { String::new() };
+    format!("{headline}\n{}\n{next}", inset(&fields(rows)))
 }
 
 pub(super) fn describe_rehearsal(plan: &Cutover, rehearsal: &Rehearsal) -> String {

@@ -1,6 +1,8 @@
 //! The daemon's own command within a job's, seen through `env` and an interpreter.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
@@ -15,6 +17,8 @@ const INTERPRETERS: [&str; 7] = ["python", "pypy", "node", "ruby", "perl", "php"
 
 /// After one of these options, what an interpreter runs is not a file among its arguments.
 const NO_FILE: [&str; 5] = ["-m", "-c", "-e", "-cp", "-classpath"];
+
+const LONGEST_FIRST_LINE: u64 = 256;
 
 pub(crate) struct JobCommand {
     /// The interpreter and its options, if `program` is an app that it runs.
@@ -60,17 +64,29 @@ impl JobCommand {
     }
 
     fn unwrap_interpreter(&mut self, job: &Job) {
-        let name = self.program_name().trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
         let mut words = self.args.iter().take_while(|word| !NO_FILE.contains(&word.as_str()));
         let app =
             words.position(|word| !word.starts_with('-') && in_working_dir(job, word).is_file());
-        if let Some(at) = app.filter(|_| INTERPRETERS.contains(&name)) {
+        if let Some(at) = app.filter(|_| is_interpreter(self.program_name())) {
             let interpreter = self.program.replace(in_working_dir(job, &self.args[at]));
             self.interpreter =
                 interpreter.map(String::from).into_iter().chain(self.args.drain(..at)).collect();
             self.args.remove(0);
         }
     }
+}
+
+fn is_interpreter(name: &str) -> bool {
+    INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+}
+
+/// The words after a script's `#!`, if they start a language in which a daemon could be written.
+pub(super) fn interpreter_of(script: &Utf8Path) -> Option<String> {
+    let mut line = String::new();
+    BufReader::new(File::open(script).ok()?.take(LONGEST_FIRST_LINE)).read_line(&mut line).ok()?;
+    let words = line.strip_prefix("#!")?.trim();
+    let mut names = words.split_whitespace().filter_map(|word| Utf8Path::new(word).file_name());
+    names.any(is_interpreter).then(|| words.to_owned())
 }
 
 pub(crate) fn in_working_dir(job: &Job, path: &str) -> Utf8PathBuf {

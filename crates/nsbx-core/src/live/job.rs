@@ -6,6 +6,7 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
+use super::command::interpreter_of;
 use super::{JobCommand, Program, not_given};
 use crate::base::{Error, ErrorKind, Result, Settings, files, paths};
 use crate::profile::spec::LiveSpec;
@@ -77,12 +78,18 @@ impl Job {
             && (is_shell(&program) || files::is_script(&program).unwrap_or(false))
             && !Program::is_venv_script(&program)
         {
-            let message =
-                format!("live starts through the wrapper {program}, which hides its binary");
+            let message = match interpreter_of(&program) {
+                Some(_) => format!(
+                    "live's program {program} is a script, which may be the daemon or may only start it"
+                ),
+                None => {
+                    format!("live starts through the wrapper {program}, which hides its binary")
+                }
+            };
             let hint = format!(
                 "{}; to leave the job as it is and do without `promote`, set `live.binary` in the \
                  profile",
-                how_to_name_binary(spec)
+                how_to_name_binary(self, spec)
             );
             return Err(Error::new(ErrorKind::Live, message).with_hint(hint));
         }
@@ -91,13 +98,17 @@ impl Job {
 }
 
 /// The change to a job with a wrapper that lets both a sandbox and a cutover find its binary.
-pub fn how_to_name_binary(spec: &LiveSpec) -> String {
+pub fn how_to_name_binary(job: &Job, spec: &LiveSpec) -> String {
     let (name, in_profile) = match spec.binary_var.as_str() {
         "" => ("DAEMON_BIN", ", and set `live.binary_var = \"DAEMON_BIN\"` in the profile"),
         name => (name, ""),
     };
+    let script = job.program.iter().find_map(|it| Some((interpreter_of(it)?, it)));
+    let if_daemon = script.map_or(String::new(), |(interpreter, script)| {
+        format!("if the script is the daemon, have the job run `{interpreter} {script}`; if not, ")
+    });
     format!(
-        "give the job the variable {name} with the binary's path, have the wrapper run \
+        "{if_daemon}give the job the variable {name} with the binary's path, have the wrapper run \
          `exec \"${name}\"`{in_profile}"
     )
 }

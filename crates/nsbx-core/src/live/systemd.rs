@@ -104,10 +104,14 @@ impl Unit {
         let state = shown.get("LoadState");
         if state != "loaded" {
             let (name, flag) = (&self.name, self.scope_flag());
-            return Err(Error::new(ErrorKind::Live, format!("live's unit {name} is {state}"))
-                .with_hint(format!(
-                    "check `live.unit`, `live.scope` and `systemctl {flag} status {name}`"
-                )));
+            return Err(Error::new(
+                ErrorKind::Live,
+                format!("systemd has not loaded the unit {name}: it says {state:?}"),
+            )
+            .with_hint(format!(
+                "check its name with `systemctl {flag} status {name}`; a system unit needs \
+                     `init --system`, or `live.scope = \"system\"`"
+            )));
         }
 
         let mut env = shown.variables();

@@ -180,7 +180,11 @@ impl fmt::Display for Provenance {
         let file = self.path.file_name().unwrap_or_default();
         match self.kind {
             RuntimeKind::Stock => f.write_str("stock")?,
-            RuntimeKind::Binary => write!(f, "binary {file}")?,
+            RuntimeKind::Binary => {
+                // Versions of one program often differ only in their folder.
+                let folder = self.path.parent().and_then(|it| it.file_name()).unwrap_or_default();
+                write!(f, "binary {folder}/{file}")?
+            }
             RuntimeKind::Tree => write!(f, "tree {file}")?,
             RuntimeKind::Branch => {
                 write!(f, "branch {}", self.reference.as_deref().unwrap_or(file))?

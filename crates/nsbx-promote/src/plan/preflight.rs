@@ -64,8 +64,8 @@ impl Preflight<'_> {
             return Err(Error::refusal(
                 "the profile fixes live's binary, so nsbx would not see that a cutover had changed it",
                 format!(
-                    "take it out of `live.binary` and `live.env`; if a wrapper starts live, first {}",
-                    how_to_name_binary(spec)
+                    "take it out of `live.binary` and `live.env`; if a script starts live, the job must name the binary: {}",
+                    how_to_name_binary(&live.job, spec)
                 ),
             ).because(Reason::Profile));
         }
@@ -77,7 +77,7 @@ impl Preflight<'_> {
                     "live's job starts {} through another program, so a cutover could not replace it",
                     live.binary
                 ),
-                format!("make it the job's own program, or {}", how_to_name_binary(spec)),
+                format!("make it the job's own program, or {}", how_to_name_binary(&live.job, spec)),
             ).because(Reason::Job));
         }
         let mut cautions = service.preflight(BinarySetting::of(live, profile), &plan.to.path)?;

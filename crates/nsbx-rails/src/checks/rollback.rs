@@ -113,7 +113,9 @@ pub(super) fn measure(trial: &Trial<'_>) -> Measured<Outcome> {
     Ok(one_way
         .into_iter()
         .fold(outcome, |outcome, why| outcome.with_value(ONE_WAY, why))
-        .unless(is_untouched.then(|| "the candidate took no write and no tick".into()))
+        .unless(is_untouched.then(|| {
+            "the candidate took no write and no tick; check `api.write` in the profile".into()
+        }))
         .unless(doubt)
         .expecting(format!("at least {floor}"))
         .not_covering(unseen)

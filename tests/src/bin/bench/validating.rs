@@ -3,7 +3,7 @@
 use std::fs;
 
 use nsbx_standin::Scale;
-use nsbx_tests::{Quirks, Run, Shelf, World, standin};
+use nsbx_tests::{Quirks, Run, Shelf, World};
 
 use crate::Bench;
 use crate::cloning::add_small_files;
@@ -39,14 +39,7 @@ pub(crate) fn small_files(bench: &Bench) {
 pub(crate) fn slow_searches(bench: &Bench) {
     let quirky = |stock: &str, candidate: &str| {
         let mut world = bench.world();
-        let (live, folder) = (world.live().lay_out(), world.folder("copies"));
-        world.extend_profile(&format!(
-            "launch.env.{} = {folder:?}\nfence.allow_write = [{folder:?}]",
-            Quirks::VARIABLE
-        ));
-        world.write("copies/stock", stock);
-        world.write("copies/next", candidate);
-        world.nsbx(&["create", "a", "--binary", standin().binary_of_edition("next").as_str()]).ok();
+        let live = Quirks::sandbox(&mut world, stock, candidate);
         (world, live)
     };
     let (sound, _live) = quirky("", "");

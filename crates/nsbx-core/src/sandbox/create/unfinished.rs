@@ -283,14 +283,15 @@ fn missing_data(store: &Store, copied: &Copied, booted: &Booted) -> Error {
         Ok(counts) => counts.to_string(),
         Err(error) => format!("no counts ({})", error.describe()),
     };
-    let message = format!("a copy of {} boots with {got}, but its daemon holds {least}", store.dir);
+    let message =
+        format!("a copy of {} boots with {got}, but the original holds {least}", store.dir);
     let hint = match &booted.counts {
         Err(error) if error.kind() == ErrorKind::ErrorReply => {
-            "a copy gets a new key; if the daemon keeps its keys in its store, set \
-             `launch.keep_key = true` in the profile, and otherwise check `store.exclude`"
+            "nsbx sends a copy a new key; if the daemon reads its key from a file or from its store, \
+             set `launch.keep_key = true` in the profile, and otherwise check `store.exclude`"
         }
         _ => {
-            "either that daemon holds data that it has not saved, or the copy was not given all of \
+            "either the original's daemon holds data that it has not saved, or the copy was not given all of \
              it: check `store.exclude` and `launch.env` in the profile"
         }
     };

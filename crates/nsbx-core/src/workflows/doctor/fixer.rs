@@ -94,8 +94,13 @@ impl<'a> Fixer<'a> {
         let (profile, client) = (self.profile.clone(), self.client());
         let route = (request.route)(&profile.spec().api);
         if !route.is_declared() {
-            let hint = "the rails go without what it would show; docs/profiles.md has its keys";
-            let finding = Finding::warning(route.key, "not in the profile").with_hint(hint);
+            let hint = "`validate` needs this request; docs/own-daemon.md shows how to write it";
+            let finding = match route.key {
+                "api.tick" | "api.compact" => {
+                    Finding::ok(route.key, "not in the profile, and optional")
+                }
+                _ => Finding::warning(route.key, "not in the profile").with_hint(hint),
+            };
             return (finding, Err(Failure::Unanswered));
         }
         let sample_reply = || {

@@ -125,9 +125,23 @@ fn counts(live: &Live, profile: &Profile) -> Finding {
             Finding::warning(SUBJECT, error.describe())
                 .with_hint(format!("start live, or correct `live.port`; until then {CONSEQUENCE}"))
         }
-        Err(error) => Finding::of_error(SUBJECT, &error).with_hint(
-            "correct `api.counts` in the profile; after `nsbx up NAME`, `nsbx doctor NAME` looks \
-             for the lines",
-        ),
+        Err(error) => {
+            let is_denied =
+                ["status 401", "status 403"].iter().any(|it| error.describe().contains(it));
+            Finding::of_error(SUBJECT, &error).with_hint(match (is_denied, &live.key) {
+                (true, None) => {
+                    "live wants a key: name it in `live.key_file` or `live.key_var`, and say how it \
+                     is sent in `api.auth`"
+                }
+                (true, Some(_)) => {
+                    "live did not accept the key: check how it is sent, in `api.auth` and \
+                     `api.auth_name`, and then the key itself"
+                }
+                _ => {
+                    "correct `api.counts` in the profile; after `nsbx up NAME`, `nsbx doctor NAME` \
+                     suggests corrections"
+                }
+            })
+        }
     }
 }

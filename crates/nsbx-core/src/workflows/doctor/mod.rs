@@ -92,7 +92,8 @@ fn choose_profile(
     let chosen = Profile::chosen(settings)
         .inspect_err(|error| findings.push(Finding::of_error("profile", error)))
         .ok();
-    if let Some(sandbox) = sandbox {
+    // Findings about the sandbox's older profile would pass for findings about a file with a typo.
+    if let Some(sandbox) = sandbox.filter(|_| chosen.is_some() || file.is_none()) {
         let (name, daemon) = (sandbox.name(), sandbox.profile().name());
         if file.is_none() || chosen.as_ref().map(Profile::name) != Some(daemon) {
             findings.push(Finding::ok("profile", format!("{daemon}, as {name} keeps it")));

@@ -15,6 +15,10 @@ const HEADER: &str = "\
 # An nsbx profile; docs/profiles.md describes every key. Supply whatever is marked TODO.
 # Then `nsbx doctor` checks it, and `nsbx doctor NAME` tries its requests on a copy.";
 
+const ABOUT_SCRIPTS: &str = "\
+# Setting it rules out `promote`. If the daemon itself is a script, put its interpreter before it in
+# the job instead, as in `/usr/bin/python3 /opt/app.py`, and run `nsbx init --force` again.";
+
 const ABOUT_LAUNCH: &str = "\
 A copy starts with live's variables and arguments. Live's folder, port and key are
 # replaced in them, and `env` goes on top. `args = [...]` would replace the arguments.";
@@ -124,7 +128,10 @@ impl TomlWriter {
             None if guesses.runs_binary => self.raw("# The binary is the job's own program."),
             None => match guesses.binary.as_ref().filter(|_| guesses.built_in().is_some()) {
                 Some(binary) => self.set("binary", binary.as_str()),
-                None => self.ask("binary", "the daemon's own executable, not a wrapper script"),
+                None => {
+                    self.ask("binary", "the daemon's own executable, not a wrapper script");
+                    self.raw(ABOUT_SCRIPTS);
+                }
             },
         }
     }
@@ -135,7 +142,11 @@ impl TomlWriter {
                 self.set("data_dir_var", setting.name)
             }
             Some((_, dir)) => self.set("data_dir", dir.as_str()),
-            None => self.ask("data_dir", "the folder that holds all of its data"),
+            None => {
+                let clue = guesses.config.as_ref().map(|file| format!("; {file:?} may name it"));
+                let what = "the folder that holds all of its data";
+                self.ask("data_dir", &format!("{what}{}", clue.unwrap_or_default()));
+            }
         }
     }
 
@@ -228,7 +239,8 @@ impl TomlWriter {
         match guesses.key.map(JobSetting::variable) {
             Some(Some(name)) => self.set("key_var", name),
             Some(None) => self.ask("key_file", "a file that holds live's key"),
-            None if guesses.other_secrets.is_empty() => {}
+            None if guesses.other_secrets.is_empty() => self
+                .raw("# If live wants a key, name the file that holds it: key_file = \"~/token\""),
             None => {
                 let names: Vec<_> = guesses.other_secrets.iter().map(|it| it.name).collect();
                 self.ask(

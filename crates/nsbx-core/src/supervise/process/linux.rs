@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use camino::Utf8PathBuf;
 use procfs::net::TcpNetEntries;
-use procfs::process::{FDTarget, MMPermissions, MMapPath, Stat, Status};
+use procfs::process::{FDTarget, MMPermissions, MMapPath, Stat, StatFlags, Status};
 use procfs::{FromBufRead, FromBufReadSI, FromRead};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -20,9 +20,22 @@ pub fn boot_id() -> String {
     procfs::sys::kernel::random::boot_id().unwrap_or_default()
 }
 
+/// The kernel's own threads are left out. They are most of the table, which is read at every poll.
 pub(super) fn pids() -> Vec<u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    let mut pids =
+        Vec::from_iter(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()));
+    let threads = kernel_threads().unwrap_or_default();
+    pids.retain(|pid| !threads.contains(pid));
+    pids
+}
+
+/// They are the children of process 2, except in a container, where that is an ordinary process.
+fn kernel_threads() -> Option<HashSet<u32>> {
+    let parent = procfs::process::Process::new(2).ok()?;
+    let is_kernels = parent.stat().ok()?.flags & StatFlags::PF_KTHREAD.bits() != 0;
+    let children = is_kernels.then(|| parent.task_main_thread()?.children())?;
+    children.ok().map(HashSet::from_iter)
 }
 
 pub(super) fn entry(pid: u32) -> Option<ProcessEntry> {
@@ -189,6 +202,21 @@ mod tests {
     use std::net::TcpListener;
 
     use super::*;
+
+    #[test]
+    fn only_the_kernels_threads_are_left_out_of_the_table() {
+        let all = procfs::process::all_processes().unwrap().flatten();
+        let ordinary = all
+            .filter_map(|process| process.stat().ok())
+            .filter(|stat| stat.flags & StatFlags::PF_KTHREAD.bits() == 0);
+        let before =
+            Vec::from_iter(ordinary.filter_map(|it| Process::find(it.pid.cast_unsigned())));
+        let listed = pids();
+        assert!(listed.contains(&std::process::id()));
+        for process in before.into_iter().filter(|process| process.is_alive()) {
+            assert!(listed.contains(&process.pid), "{process:?}");
+        }
+    }
 
     #[test]
     fn listeners_of_both_families_are_found() {

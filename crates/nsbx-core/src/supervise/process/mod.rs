@@ -123,7 +123,7 @@ impl Process {
         Self::find(self.pid) == Some(self)
     }
 
-    /// Every process that has yet to exit.
+    /// Every process that has yet to exit, apart from the threads of the Linux kernel.
     pub fn table() -> Vec<ProcessEntry> {
         platform::pids().into_iter().filter_map(platform::entry).collect()
     }

@@ -1,8 +1,11 @@
 //! What a command printed and returned.
 
+use std::io::ErrorKind::ExecutableFileBusy;
 use std::process::{Command, Output};
 
 use serde_json::Value;
+
+use crate::processes;
 
 /// Its checks chain: `world.nsbx(&["up"]).exits(3).says("belongs to live")`.
 #[derive(Debug)]
@@ -23,7 +26,17 @@ pub trait Run {
 impl Run for Command {
     fn run(&mut self) -> Outcome {
         let args: Vec<_> = self.get_args().map(|arg| arg.to_string_lossy()).collect();
-        Outcome::new(args.join(" "), self.output().unwrap())
+        let command = args.join(" ");
+        // A child that another test forked while the program was written holds it open for a moment.
+        let mut output = self.output();
+        processes::wait_until("the program to be closed", || {
+            let is_busy = output.as_ref().is_err_and(|it| it.kind() == ExecutableFileBusy);
+            if is_busy {
+                output = self.output();
+            }
+            !is_busy
+        });
+        Outcome::new(command, output.unwrap())
     }
 }
 

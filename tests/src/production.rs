@@ -37,7 +37,8 @@ impl Production {
     ) -> Self {
         let mut world = World::new();
         world.set("NSBX_WATCH_SECS", "0.1");
-        let live = shape(world.live().env(Quirks::VARIABLE, Quirks::of(&world).dir())).lay_out();
+        let live = world.tiny_live().env(Quirks::VARIABLE, Quirks::of(&world).dir());
+        let live = shape(live).lay_out();
         let launchd = world.launchd();
         world.extend_profile(ONLY_FOR_LIVE);
         prepare(&live);
@@ -171,6 +172,8 @@ impl Production {
     #[track_caller]
     pub fn running(&self) -> Utf8PathBuf {
         assert!(self.live.is_serving(), "live is down");
+        // A quick daemon can answer before the stand-in launchd has noted its pid.
+        processes::wait_until("live's pid", || self.launchd.pid().is_some());
         self.processes().last().unwrap().executable().unwrap().path
     }
 

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nsbx_core::{Nsbx, Settings};
-use nsbx_standin::{Launchd, Live, LiveBuilder};
+use nsbx_standin::{Launchd, Live, LiveBuilder, Scale};
 use serde_json::{Value, json};
 
 use crate::programs::profile_dir;
@@ -19,14 +19,21 @@ const NOBODY: u32 = 65534;
 /// The modules that boot daemons by the hundred to test something other than the fence. Applying
 /// Landlock's port rules would be half of their work, so they run with `--no-fence` unless
 /// `NSBX_TEST_FENCE` is set, as it is in CI's second run.
-const QUICK_WITHOUT_FENCE: [&str; 15] = [
+const QUICK_WITHOUT_FENCE: &[&str] = &[
+    "build::",
+    "dev_adopt::",
+    "dev_down::",
+    "experiments::",
+    "housekeeping::",
     "migrations::",
+    "promote::",
     "promote_data::",
     "promote_one_daemon::",
     "promote_pause::",
     "promote_recovery::",
     "promote_rollback::",
     "promote_store::",
+    "promote_trial::",
     "promote_way_back::",
     "provenance::",
     "prune::",
@@ -130,6 +137,11 @@ impl World {
     /// A stand-in to lay out in this home.
     pub fn live(&self) -> LiveBuilder {
         Live::builder(&standin(), self.home())
+    }
+
+    /// As [`Self::live`], for tests that read the whole store many times.
+    pub fn tiny_live(&self) -> LiveBuilder {
+        self.live().scale(Scale::TINY)
     }
 
     /// Puts the stand-in `launchctl` on this world's `PATH`.

@@ -9,18 +9,24 @@ use nsbx_core::{CreateOptions, Runtime};
 use crate::home::{Home, standin};
 
 #[test]
-fn the_custom_rail_passes_a_sound_build_and_fails_an_empty_one() {
-    let home = Home::new();
-    for (faults, code, verdict) in [(&[][..], 0, "pass"), (&["boots-empty"], 4, "fail")] {
-        let mut options = CreateOptions::default();
-        options.runtime = Some(Runtime::Binary(standin().binary(faults)));
-        let sandbox = home.nsbx().temporary(&options).unwrap();
+fn the_custom_rail_passes_a_sound_build() {
+    assert_judged(&[], 0, "pass");
+}
 
-        let mut program = Command::new(env!("CARGO_BIN_EXE_custom-rail"));
-        let ran = program.env_clear().envs(home.vars()).arg(sandbox.name().as_str()).output();
-        let ran = ran.unwrap();
-        let printed = String::from_utf8_lossy(&ran.stdout);
-        assert!(printed.contains(&format!("neighbor-parity: {verdict}")), "{ran:?}");
-        assert_eq!(ran.status.code(), Some(code), "{ran:?}");
-    }
+#[test]
+fn the_custom_rail_fails_an_empty_build() {
+    assert_judged(&["boots-empty"], 4, "fail");
+}
+
+#[allow(clippy::unwrap_used, reason = "test support")]
+fn assert_judged(faults: &[&str], code: i32, verdict: &str) {
+    let (home, mut options) = (Home::new(), CreateOptions::default());
+    options.runtime = Some(Runtime::Binary(standin().binary(faults)));
+    let sandbox = home.nsbx().temporary(&options).unwrap();
+
+    let mut program = Command::new(env!("CARGO_BIN_EXE_custom-rail"));
+    let ran = program.env_clear().envs(home.vars()).arg(sandbox.name().as_str()).output().unwrap();
+    let printed = String::from_utf8_lossy(&ran.stdout);
+    assert!(printed.contains(&format!("neighbor-parity: {verdict}")), "{ran:?}");
+    assert_eq!(ran.status.code(), Some(code), "{ran:?}");
 }

@@ -14,6 +14,8 @@ const EDGES_PER_NODE: u64 = 3;
 const BYTES_PER_NODE: u64 = 3380;
 
 impl Scale {
+    /// About 400 kB.
+    pub const TINY: Self = Self { nodes: 120, edges: 360 };
     /// About 2 MB, for most tests.
     pub const SMALL: Self = Self { nodes: 600, edges: 1800 };
     /// The counts of a real engram: about 36 MB.

@@ -3,6 +3,8 @@
 
 use std::fs;
 
+use nsbx_standin::Scale;
+
 use crate::workload::{Items, Nodes};
 use crate::{Production, Quirks, Systemd, World, Wrapper, etcd, on_path, processes, repository};
 
@@ -34,7 +36,8 @@ impl Subject for Standin {
 
     fn start(wrapper: Wrapper) -> Self {
         let mut prod = Production::wrapped(wrapper, "", |live| {
-            live.plist_key("ExitTimeOut", GRACE_SECS).env("STANDIN_CHECKPOINT_EVERY", 25)
+            let live = live.scale(Scale::SMALL).env("STANDIN_CHECKPOINT_EVERY", 25);
+            live.plist_key("ExitTimeOut", GRACE_SECS)
         });
         set_limits(&mut prod.world);
         Self(prod)

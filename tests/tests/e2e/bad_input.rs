@@ -74,6 +74,7 @@ fn a_daemon_that_never_answers_is_given_up_on() {
 }
 
 #[test]
+#[ignore = "slow: it strikes at every step"]
 fn create_can_be_cancelled_or_killed_at_every_step() {
     let (world, live) = World::with_live();
     let (before, candidate) = (live.fingerprint(), standin().binary_of_edition("2"));

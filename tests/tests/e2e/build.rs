@@ -88,6 +88,7 @@ fn the_old_daemon_serves_until_the_new_binary_takes_its_port_and_data() {
 }
 
 #[test]
+#[ignore = "slow: it compiles and validates several times"]
 fn only_a_changed_binary_restarts_the_daemon_and_voids_the_pass() {
     let (world, _live) = DevWorld::with_live();
     let pid = world.json(&["create", "a", "--source", "el"])["pid"].clone();

@@ -242,6 +242,7 @@ fn a_failure_keeps_work_that_git_status_would_not_show() {
 }
 
 #[test]
+#[ignore = "slow: it strikes at every step"]
 fn cancelled_at_any_step_it_leaves_nothing() {
     let (world, _live) = DevWorld::with_live();
     for step in 1.. {

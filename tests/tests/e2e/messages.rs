@@ -20,7 +20,7 @@ fn a_checkpoint_without_a_label_is_not_blamed_on_the_sandbox() {
 #[test]
 fn a_reply_that_only_the_candidate_has_changed_is_blamed_on_the_candidate() {
     let mut world = World::new();
-    world.live().lay_out();
+    world.tiny_live().lay_out();
     for (fault, rail, key) in [
         ("other-count-keys", "reboot-prove", "`api.counts.values."),
         ("wrapped-search", "retrieval-parity", "`api.search.ids`"),

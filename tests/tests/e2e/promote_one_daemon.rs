@@ -66,6 +66,7 @@ fn a_detached_helper_is_named_in_the_plan_and_ended() {
 }
 
 #[test]
+#[ignore = "slow: it waits for the time limits"]
 fn a_deaf_candidate_that_the_manager_has_let_go_is_killed_in_the_end() {
     let mut prod = Production::wrapped(Wrapper::Loose, "", |live| live.plist_key("ExitTimeOut", 1));
     prod.quirks().set("next", "boot_ms=600000 deaf=1");

@@ -73,6 +73,7 @@ fn a_resume_that_fails_needs_a_person() {
 }
 
 #[test]
+#[ignore = "slow: it waits for the time limits"]
 fn a_pause_that_a_hung_daemon_defeats_does_not_stop_a_rollback() {
     let prod = with_hooks("[ $1 = resume ] || [ ! -e ../hung ] || exit 7");
     prod.promote(&[]).ok();

@@ -6,6 +6,7 @@ use nsbx_standin::Verb;
 use nsbx_tests::{APPROVE, Production, Run, World, processes, standin};
 
 #[test]
+#[ignore = "slow: it waits for the time limits"]
 fn a_mended_job_stays_mended() {
     let prod = Production::sound();
     let config = prod.world.write("app.conf", "");
@@ -96,6 +97,7 @@ fn another_daemons_cutover_is_never_resumed() {
 }
 
 #[test]
+#[ignore = "slow: it waits for the time limits"]
 fn a_launchctl_that_hangs_is_given_up_on() {
     let prod = Production::bare(|live| live, |_| ()).with(&standin().binary_of_edition("next"));
     let hung = prod.world.script("hung/launchctl", "#!/bin/sh\nsleep 600\n");

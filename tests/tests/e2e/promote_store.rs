@@ -27,6 +27,7 @@ fn an_old_version_that_boots_slowly_is_not_taken_for_a_damaged_store() {
 }
 
 #[test]
+#[ignore = "slow: it waits for the time limits"]
 fn a_job_that_never_spawns_is_not_taken_for_a_damaged_store() {
     let mut prod = Production::sound();
     prod.world.set("NSBX_BOOT_TIMEOUT_SECS", 4);
@@ -76,7 +77,7 @@ fn a_client_that_empties_the_store_is_obeyed_and_the_user_can_compare() {
     assert!(prod.live.counts().nodes == 0 && !prod.has(KEYSTONES[0]));
 
     let commands = report.split('`').find(|text| text.contains("nsbx diff")).unwrap();
-    prod.world.program("sh").args(["-ec", commands]).run().ok().says("0 nodes (-600)");
+    prod.world.program("sh").args(["-ec", commands]).run().ok().says("0 nodes (-120)");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use nsbx_standin::Scale;
 use nsbx_tests::{Production, Wrapper, processes, standin};
 
 /// Requires exit 3, and everything as it was.
@@ -117,7 +118,7 @@ fn a_candidate_that_fails_on_todays_store_never_meets_live() {
         ("loses-incoming-edges", "`edges"),
         ("remerges-at-boot", "merged into itself"),
     ] {
-        let prod = Production::bare(|live| live, |_| ());
+        let prod = Production::bare(|live| live.scale(Scale::SMALL), |_| ());
         let candidate = match fault {
             "crashes-at-once" => {
                 let binary = standin().binary(&[]);

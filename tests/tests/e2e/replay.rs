@@ -19,7 +19,7 @@ pub(crate) fn rail(world: &World, name: &str, file: &Utf8Path, exit: i32) -> Val
 
 fn noisy_world() -> (World, Utf8PathBuf) {
     let world = World::new();
-    world.live().env("STANDIN_NOISY", 1).lay_out();
+    world.tiny_live().env("STANDIN_NOISY", 1).lay_out();
     let file = traffic::record(&world);
     (world, file)
 }
@@ -47,11 +47,11 @@ fn a_sound_build_passes_whatever_the_noise_and_the_verdict_names_the_recording()
     let rail = validation["checks"].as_array().unwrap().last().unwrap();
     let coverage = &rail["coverage"];
     let figures = ["requests", "compared", "refused", "routes", "items"].map(|it| &coverage[it]);
-    assert_eq!(json!(figures), json!([13, 13, 0, 9, 602]), "{rail}");
+    assert_eq!(json!(figures), json!([13, 13, 0, 9, 122]), "{rail}");
     assert!(coverage["noise"]["GET /health"].as_array().unwrap().contains(&json!("request_id")));
     assert_eq!(rail["recordings"][0]["sha256"], json!(nsbx_core::Digest::of_file(&file).unwrap()));
     assert!(!validation["not_covered"].to_string().contains("--replay"), "{validation}");
-    assert_eq!(world.nodes("t"), 600);
+    assert_eq!(world.nodes("t"), 120);
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_difference_is_accepted_by_route_or_field_but_a_crash_never_is() {
 #[test]
 fn a_recording_that_compares_nothing_is_inconclusive_and_a_malformed_one_is_refused() {
     let world = World::new();
-    world.live().lay_out();
+    world.tiny_live().lay_out();
     world.nsbx(&["create", "t"]).ok();
     let absent = r#"{"method": "GET", "path": "/absent"}"#;
     for (text, cause) in [("\n", "holds no request"), (absent, "nothing could be compared")] {

@@ -23,7 +23,7 @@ const RAILS: [&str; 10] = [
 fn world_with(live_faults: &[&str], profile: &str) -> World {
     let mut world = World::new();
     world.extend_profile(profile);
-    world.live().faults(live_faults).lay_out();
+    world.tiny_live().faults(live_faults).lay_out();
     world.nsbx(&["create", "t"]).ok();
     world
 }

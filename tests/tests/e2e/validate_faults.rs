@@ -5,12 +5,12 @@ use nsbx_tests::{Outcome, World, standin};
 
 /// A sandbox `t` that runs a candidate with `fault`.
 pub(crate) fn with_candidate(world: &World, fault: &str) {
-    world.live().lay_out();
+    world.tiny_live().lay_out();
     world.create_faulty("t", fault);
 }
 
 #[track_caller]
-fn fails_in(world: &World, rail: &str) -> Outcome {
+pub(crate) fn fails_in(world: &World, rail: &str) -> Outcome {
     let outcome = world.nsbx(&["validate", "t", "--only", rail]).exits(4);
     assert!(outcome.mentions("FAIL: t"), "{outcome}");
     outcome
@@ -30,12 +30,12 @@ fn zero_loss_fails_a_tick_that_deletes() {
 
 #[test]
 fn zero_loss_fails_a_dip_that_heals() {
-    fails("loses-edges-briefly", "zero-loss-under-load").says("fell to 1620 edges (-180)");
+    fails("loses-edges-briefly", "zero-loss-under-load").says("fell to 324 edges (-36)");
 }
 
 #[test]
 fn zero_loss_fails_a_store_that_was_saved_over_at_create() {
-    fails("saves-over-store", "zero-loss-under-load").says("it booted with").says("(-537)");
+    fails("saves-over-store", "zero-loss-under-load").says("it booted with").says("(-57)");
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn reboot_fails_a_loss_at_shutdown() {
 fn reboot_fails_records_that_are_duplicated_at_boot() {
     fails("duplicates-at-boot", "reboot-prove")
         .says("the restart added data")
-        .says("it boots the snapshot with 1800 edges, 603 nodes (+3)");
+        .says("it boots the snapshot with 360 edges, 123 nodes (+3)");
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn durability_fails_an_early_acknowledgement_only_where_the_stock_binary_syncs()
         outcome.exits(exit).json()["checks"][0]["syncing"].take()
     };
     let (strict, lax) = (World::new(), World::new());
-    strict.live().env("STANDIN_SYNC", 1).lay_out();
+    strict.tiny_live().env("STANDIN_SYNC", 1).lay_out();
     strict.nsbx(&["create", "sound"]).ok();
     strict.create_faulty("t", "acks-before-sync");
     with_candidate(&lax, "acks-before-sync");
@@ -149,7 +149,7 @@ fn rollback_fails_a_format_that_the_stock_binary_cannot_read() {
 
 #[test]
 fn content_fails_corruption_that_the_counts_hide() {
-    fails("corrupts-content", "content-parity").says("of 600 items differ").says("has `content`");
+    fails("corrupts-content", "content-parity").says("of 120 items differ").says("has `content`");
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn latency_fails_slow_reads() {
 #[test]
 fn stop_fails_a_daemon_that_outlasts_the_grace_in_the_plist() {
     let world = World::new();
-    world.live().plist_key("ExitTimeOut", 1).lay_out();
+    world.tiny_live().plist_key("ExitTimeOut", 1).lay_out();
     world.create_faulty("t", "slow-stop");
     fails_in(&world, "stop-in-time").says("killed after").says("within live's 1 s");
     nsbx_tests::processes::kill(world.pid("t"));
@@ -171,7 +171,7 @@ fn content_parity_fails_damage_that_shows_only_in_what_the_candidate_saved() {
     use std::os::unix::fs::PermissionsExt;
 
     let world = World::new();
-    world.live().lay_out();
+    world.tiny_live().lay_out();
     // Sound on the sandbox's data, whose copy leaves out *.tmp, and not on a fork's own files.
     let (sound, faulty) = (standin().binary(&[]), standin().binary(&["corrupts-content"]));
     let mark = "\"$ENGRAM_DATA_DIR/used.tmp\"";

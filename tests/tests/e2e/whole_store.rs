@@ -4,7 +4,7 @@ use nsbx_standin::KEYSTONES;
 use nsbx_tests::{Shelf, World, standin};
 use serde_json::{Value, json};
 
-use crate::validate_faults::fails;
+use crate::validate_faults::{fails, fails_in};
 
 const CONTENT: [&str; 4] = ["validate", "t", "--only", "content-parity"];
 const READS_A_ROW: &str = r#""text": text,"#;
@@ -26,10 +26,17 @@ fn a_short_list_is_inconclusive_until_doctor_has_paged_it() {
 
 #[test]
 fn one_item_one_field_and_one_edge_are_enough_to_fail() {
-    fails("corrupts-one-node", "content-parity").says("1 of 600 items differ");
+    // These two faults strike the 300th node, which a tiny store lacks.
+    let fails_at_one_node = |fault: &str| {
+        let world = World::new();
+        world.live().lay_out();
+        world.create_faulty("t", fault);
+        fails_in(&world, "content-parity")
+    };
+    fails_at_one_node("corrupts-one-node").says("1 of 600 items differ");
+    fails_at_one_node("rewires-edge-on-tick").says("after load").says("`edges");
     fails("retypes-keystones", "content-parity").says(r#"`node_type` "Memory", not "Knowledge""#);
     fails("loses-incoming-edges", "content-parity").says("`edges");
-    fails("rewires-edge-on-tick", "content-parity").says("after load").says("`edges");
 }
 
 #[test]
@@ -54,7 +61,7 @@ fn what_the_stock_binary_does_too_is_allowed() {
 #[test]
 fn a_keystone_that_the_stock_binary_lacks_too_is_inconclusive() {
     let world = World::new();
-    world.live().faults(&["drops-keystone"]).lay_out();
+    world.tiny_live().faults(&["drops-keystone"]).lay_out();
     world.nsbx(&["create", "t"]).ok();
     let outcome = world.nsbx(&["validate", "t", "--only", "keystone-integrity"]);
     outcome.exits(4).says("INCONCLUSIVE").says(KEYSTONES[0]).never_says("FAIL");
@@ -63,7 +70,7 @@ fn a_keystone_that_the_stock_binary_lacks_too_is_inconclusive() {
 #[test]
 fn another_profile_is_refused_and_not_ignored() {
     let world = World::new();
-    world.live().lay_out();
+    world.tiny_live().lay_out();
     world.nsbx(&["create", "t"]).ok();
     let stricter = world.write("stricter.toml", "extends = 'engram'\nchecks.rss_bound_mb = 1");
     let args = ["validate", "t", "--only", "rss-bound", "--profile", stricter.as_str()];
@@ -75,7 +82,7 @@ fn another_profile_is_refused_and_not_ignored() {
 #[test]
 fn the_users_edits_pass_and_diff_lists_them() {
     let world = World::new();
-    world.live().env("STANDIN_NOISY", 1).lay_out();
+    world.tiny_live().env("STANDIN_NOISY", 1).lay_out();
     world.nsbx(&["create", "t", "--binary", standin().binary_of_edition("new").as_str()]).ok();
     let nodes = world.api("t", &["/api/nodes"]);
     let id = |at: usize| nodes[at]["id"].as_str().unwrap();
@@ -102,7 +109,7 @@ fn the_users_edits_pass_and_diff_lists_them() {
 #[test]
 fn an_edit_does_not_hide_the_candidates_own_loss() {
     let world = World::new();
-    world.live().lay_out();
+    world.tiny_live().lay_out();
     world.create_faulty("t", "renames-on-tick");
     world.add_node("t", "mine");
     world.nsbx(&CONTENT).exits(4).says("is missing");

@@ -3,7 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "test support")]
 
 use nsbx_core::{Nsbx, Settings};
-use nsbx_standin::{Live, Standin};
+use nsbx_standin::{Live, Scale, Standin};
 use tempfile::TempDir;
 
 const TARGET_TMP: &str = env!("CARGO_TARGET_TMPDIR");
@@ -20,7 +20,8 @@ pub(crate) fn standin() -> Standin {
 impl Home {
     pub(crate) fn new() -> Self {
         let dir = tempfile::tempdir_in(TARGET_TMP).unwrap();
-        Self { live: Live::builder(&standin(), dir.path().to_str().unwrap()).start(), _dir: dir }
+        let live = Live::builder(&standin(), dir.path().to_str().unwrap()).scale(Scale::TINY);
+        Self { live: live.start(), _dir: dir }
     }
 
     pub(crate) fn vars(&self) -> [(&str, &str); 3] {

@@ -6,12 +6,13 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use camino::{Utf8Path, Utf8PathBuf};
+use nsbx_core::supervise::Process;
 use nsbx_core::{Nsbx, Settings};
 use nsbx_standin::{Launchd, Live, LiveBuilder, Scale};
 use serde_json::{Value, json};
 
 use crate::programs::profile_dir;
-use crate::{Outcome, Run, built, on_path, read_json, set_mode, standin};
+use crate::{Outcome, Run, built, on_path, processes, read_json, set_mode, standin};
 
 /// The id of both the user `nobody` and its group.
 const NOBODY: u32 = 65534;
@@ -319,6 +320,14 @@ impl Drop for World {
             }
             nsbx.sweep();
         }
+        // A test may have left a profile or a record that makes `destroy` refuse.
+        let root = self.root();
+        let is_left = |it: &Process| it.executable().is_some_and(|it| it.path.starts_with(&root));
+        Process::table()
+            .into_iter()
+            .map(|row| row.process)
+            .filter(is_left)
+            .for_each(processes::end);
         let _ = nsbx_snapshot::remove_tree(&self.dir);
     }
 }

@@ -163,7 +163,7 @@ fn the_example_profile_fits_real_etcd() {
     let mut world = World::new();
     let _live = nsbx_tests::etcd::start(&mut world, 10_000);
     world.nsbx(&["up", "a"]).ok();
-    world.nsbx(&["doctor", "a"]).ok().says("written, and read back").never_says("fix:");
+    world.nsbx(&["doctor", "a", "-v"]).ok().says("written, and read back").never_says("fix:");
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn what_live_holds_is_denied_to_commands_and_remembered_while_it_is_down() {
     )));
     live.start(&world);
     world.nsbx(&["create", "a"]).ok().never_says("warning");
-    world.nsbx(&["doctor"]).ok().says("run/audit").says(&socket).says(&admin.to_string());
+    world.nsbx(&["doctor", "-v"]).ok().says("run/audit").says(&socket).says(&admin.to_string());
 
     let write = format!("open('{}/run/audit', 'a')", live.dir);
     let connect = format!("socket.socket(socket.AF_UNIX).connect('{socket}')");

@@ -43,7 +43,7 @@ fn the_watcher_starts_a_stopped_job_in_the_domain_that_held_it() {
 #[ignore = "needs root"]
 fn a_daemon_of_the_system_is_promoted_there() {
     let prod = in_domain("system");
-    prod.promote(&[]).ok().says("launchctl bootout system/");
+    prod.promote(&["-v"]).ok().says("launchctl bootout system/");
     assert_eq!(prod.edition(), "next");
 }
 

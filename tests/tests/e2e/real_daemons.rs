@@ -107,10 +107,7 @@ fn the_loop_runs_on_meilisearch() {
     processes::wait_until("the write", || {
         world.json(&["status", "a"])["counts"]["documents"] == ITEMS + 1
     });
-    world
-        .nsbx(&["run", "a", "api", "/indexes/movies/documents/absent"])
-        .exits(1)
-        .says("status 404");
+    world.nsbx(&["run", "a", "api", "/indexes/movies/documents/absent"]).exits(1).says("HTTP 404");
     assert_eq!(verdicts(&world), []);
     world.nsbx(&["destroy", "a"]).ok();
     assert_eq!(live.files().without(&locks), before);

@@ -1,6 +1,6 @@
 //! Comparing the stores that a replay has left.
 
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use nsbx_core::internal::{Aspect, Shape, both};
 use nsbx_core::items::{ChangeKind, Comparison, Difference, Items, ReadOptions};
@@ -74,6 +74,7 @@ pub(super) fn compare(
     let reader = Reader { names, with_items: trial.compares_items() };
     first.stop(trial.stop_grace())?;
     let first = reader.read(first, FIRST_STOCK).map_err(of_stock)?;
+    let clock_moves = next_whole_second();
     let (mut stock_crashed, mut crashed) = (None, None);
     if coverage.writes > 0 {
         stock_crashed = Some(catch(reader.read(second.duplicate()?, SECOND_STOCK))?);
@@ -81,6 +82,8 @@ pub(super) fn compare(
     }
     candidate.stop(trial.stop_grace())?;
     second.stop(trial.stop_grace())?;
+    // A clock with one-second steps would look steady to two readings within the same second.
+    std::thread::sleep(clock_moves.saturating_duration_since(Instant::now()));
     let (second, crashed) = both(
         || reader.read(second, SECOND_STOCK),
         || crashed.map(|fork| reader.read(fork, CANDIDATE)),
@@ -159,6 +162,12 @@ impl Reference {
         }
         Ok(found)
     }
+}
+
+/// It is a little late, because a daemon may read a coarse clock.
+fn next_whole_second() -> Instant {
+    let past = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_millis();
+    Instant::now() + Duration::from_millis(u64::from(1020 - past))
 }
 
 fn let_queues_drain(trial: &Trial<'_>, forks: &[Fork; 3]) -> Result<()> {
